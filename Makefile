@@ -1,11 +1,11 @@
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
-MODULES := . core/otelthrottle integration compat newest browsertest bench
+MODULES := . core/otelthrottle tests tests/newest
 
 THROTTLE := github.com/throttle/throttle
 
-# The packages that run again on the newest libraries, which newest/go.mod pins.
+# The packages that run again on the newest libraries, which tests/newest/go.mod pins.
 TOUCH_LIBRARIES := chithrottle echothrottle/... ginthrottle conformance core/internal/field core/ident \
-	core/policy core/prommetrics core/otelthrottle integration/conformance integration/pgstore
+	core/policy core/prommetrics core/otelthrottle tests/conformance tests/pgstore
 
 # From cold, most of the time goes into compiling. Tests need no debug information,
 # no MessagePack in Gin, and no inlining in these large libraries. Given as GOFLAGS,
@@ -32,12 +32,12 @@ test: servers
 test-oldest: export GOFLAGS += -race
 test-oldest:
 	go build ./... # once, or the tests that build programs would each do it
-	for module in . integration compat core/otelthrottle browsertest; do go -C $$module $(TEST) ./... || exit; done
+	for module in . tests core/otelthrottle; do go -C $$module $(TEST) ./... || exit; done
 
 test-newest:
-	go -C newest $(TEST) $(addprefix $(THROTTLE)/,$(TOUCH_LIBRARIES))
-	go -C newest $(TEST) -race ./gintimeout
-	go -C bench $(TEST) ./...
+	go -C tests/newest $(TEST) $(addprefix $(THROTTLE)/,$(TOUCH_LIBRARIES))
+	go -C tests/newest $(TEST) -race ./gintimeout
+	go -C tests/newest $(TEST) ./bench
 
 # What depends on no clock can take the time that the other tests spend waiting.
 while-waiting:
@@ -45,13 +45,13 @@ while-waiting:
 
 # The race detector changes what is allocated, so these can't run in test-oldest.
 test-allocations:
-	go -C newest $(TEST) -run '^TestAllocations' \
+	go -C tests/newest $(TEST) -run '^TestAllocations' \
 		$$(grep -rl --include='*_test.go' '^func TestAllocations' . | xargs -n1 dirname | sort -u | sed 's|^\.|$(THROTTLE)|')
 
 # Gin's other JSON codecs.
 test-codecs:
 	for codec in go_json sonic jsoniter; do \
-		go -C newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/core/internal/field || exit; \
+		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/core/internal/field || exit; \
 	done
 
 lint: linter
@@ -63,11 +63,11 @@ lint: linter
 # Compares throttle with other limiters, prints one table and draws the chart.
 bench:
 	scripts/install-servers redis-server postgres memcached wrk
-	go -C bench test -run '^$$' -bench Compare -benchtime 1x -timeout 30m -chart ../docs/images/benchmark.svg
+	go -C tests/newest test ./bench -run '^$$' -bench Compare -benchtime 1x -timeout 30m -chart ../../../docs/images/benchmark.svg
 
 soak:
 	scripts/install-servers redis-server
-	go -C bench test -run '^$$' -bench Soak -benchtime 1x -timeout 30m
+	go -C tests/newest test ./bench -run '^$$' -bench Soak -benchtime 1x -timeout 30m
 
 servers:
 	scripts/install-servers redis-server postgres pgbouncer memcached nginx haproxy promtool chromium curl

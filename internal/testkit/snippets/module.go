@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,12 +23,12 @@ type Module struct {
 }
 
 // NewModule returns a Module that has no packages yet. It can import every library
-// that the root module or the module integration requires, such as pgx.
+// that the root module or the module tests requires, such as pgx.
 func NewModule(t *testing.T) *Module {
 	root := Root(t)
 	m := &Module{t: t, dir: t.TempDir()}
 	m.Write("go.mod", "module "+AppPath+"\ngo 1.26.0\n")
-	m.Write("go.work", fmt.Sprintf("go 1.26.0\nuse .\nuse %q\nuse %q\n", root, filepath.Join(root, "integration")))
+	m.Write("go.work", fmt.Sprintf("go 1.26.0\nuse .\nuse %q\nuse %q\n", root, filepath.Join(root, "tests")))
 	return m
 }
 
@@ -58,8 +59,12 @@ func (m *Module) Write(name, text string) {
 	require.NoError(m.t, os.WriteFile(name, []byte(text), 0o644))
 }
 
-// Go runs the go command in the module, and returns all that it prints.
+// downloads are the lines that the go command prints while it fills the module cache.
+var downloads = regexp.MustCompile(`(?m)^go: downloading .*\n`)
+
+// Go runs the go command in the module, and returns what it and the program print,
+// which is the same whether or not the module cache was full.
 func (m *Module) Go(args ...string) (string, error) {
 	output, err := exec.CommandContext(m.t.Context(), "go", append([]string{"-C", m.dir}, args...)...).CombinedOutput()
-	return string(output), err
+	return downloads.ReplaceAllString(string(output), ""), err
 }

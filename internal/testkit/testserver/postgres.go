@@ -29,7 +29,7 @@ type PostgresServer struct {
 // imports the driver, which keeps pgx out of the root module.
 func Postgres(t testing.TB, args ...string) *PostgresServer {
 	t.Helper()
-	require.Contains(t, sql.Drivers(), "pgx", "put this test in the module integration, and import github.com/jackc/pgx/v5/stdlib")
+	require.Contains(t, sql.Drivers(), "pgx", "put this test in the module tests, and import github.com/jackc/pgx/v5/stdlib")
 	initdb, err := filepath.EvalSymlinks(Binary(t, "initdb",
 		"/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin"))
 	require.NoError(t, err)
