@@ -36,31 +36,11 @@ func (g guard) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch pass, ok := g.limiter.Admit(w, core.NewRequest(r, routes, r)); {
 		case pass != nil:
-			serve(w, pass, next)
+			adapter.Serve(w, pass, next)
 		case ok:
 			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func serve(w http.ResponseWriter, pass *core.Pass, next http.Handler) {
-	defer pass.Release()
-	w = adapter.Watch(w, pass)
-	if !pass.WantsStatus() {
-		next.ServeHTTP(w, pass.Request())
-		return
-	}
-	status, panicked := 0, true
-	defer func() {
-		if panicked {
-			pass.ReportPanic(status)
-		} else {
-			pass.Report(cmp.Or(status, http.StatusOK))
-		}
-	}()
-	// Chi has a wrapper too, but its package mounts pprof on http.DefaultServeMux.
-	next.ServeHTTP(adapter.WatchStatus(w, func(written int) { status = written }), pass.Request())
-	panicked = false
 }
 
 // routes finds a request's route, also where the router has yet to.

@@ -15,7 +15,6 @@ import (
 	"github.com/throttle/throttle/conformance"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/internal/adapter"
-	"github.com/throttle/throttle/internal/testkit/frameworks"
 )
 
 type fault string
@@ -75,13 +74,29 @@ func (f fault) serve(w http.ResponseWriter, r *http.Request, pass *core.Pass, ne
 	status, report = cmp.Or(status, http.StatusOK), pass.Report
 }
 
+func (f fault) build(app conformance.App) http.Handler {
+	handle := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := app.Handle(w, r); err != nil {
+			app.WriteError(w, err)
+		}
+	})
+	global := f.middleware(app.Global)
+	mux := http.NewServeMux()
+	mux.Handle("/", global(http.NotFoundHandler()))
+	mux.Handle("/notes", global(handle))
+	mux.Handle("/items/{id}", global(handle))
+	mux.Handle("/group/items/{id}", global(f.middleware(app.Group)(handle)))
+	mux.Handle("/route/{id}", global(f.middleware(app.Route)(handle)))
+	return mux
+}
+
 // TestOwnAdapter passes, unless the environment names a fault.
 func TestOwnAdapter(t *testing.T) {
 	f := none
 	if name, ok := os.LookupEnv(faultInVariable); ok {
 		f = fault(name)
 	}
-	conformance.Run(t, frameworks.AroundHandlers(f.middleware))
+	conformance.Run(t, f.build)
 }
 
 func TestBrokenAdaptersAreCaught(t *testing.T) {

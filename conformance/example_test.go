@@ -4,13 +4,14 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/conformance"
+	"github.com/throttle/throttle/core"
 )
 
-// Put your own framework and middleware in place of ServeMux and chithrottle.
+// Put your own framework in place of ServeMux.
 func ExampleRun() {
-	var t *testing.T // that of your test
+	var t *testing.T                                                   // that of your test
+	var middleware func(*core.Limiter) func(http.Handler) http.Handler // your adapter
 
 	conformance.Run(t, func(app conformance.App) http.Handler {
 		handle := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -21,8 +22,8 @@ func ExampleRun() {
 		mux := http.NewServeMux()
 		mux.Handle("/notes", handle)
 		mux.Handle("/items/{id}", handle)
-		mux.Handle("/group/items/{id}", chithrottle.Middleware(app.Group)(handle))
-		mux.Handle("/route/{id}", chithrottle.Middleware(app.Route)(handle))
-		return chithrottle.Middleware(app.Global)(mux)
+		mux.Handle("/group/items/{id}", middleware(app.Group)(handle))
+		mux.Handle("/route/{id}", middleware(app.Route)(handle))
+		return middleware(app.Global)(mux)
 	})
 }

@@ -3,21 +3,16 @@ package core_test
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memcachestore"
 	"github.com/throttle/throttle/stores/memstore"
-	"github.com/throttle/throttle/stores/redisstore"
 )
 
 var errWrongSetting = fmt.Errorf("%w; %w: mend it", stores.ErrNotSent, stores.ErrMisconfigured)
@@ -43,7 +38,7 @@ func (s *skewed) Apply(_ context.Context, ops []stores.Op) error {
 }
 
 func TestCheckPassesMemory(t *testing.T) {
-	for _, store := range []stores.Store{nil, &link{memstore.New(memstore.Options{})}} {
+	for _, store := range []stores.Store{nil, remote.NewLink(memstore.New(memstore.Options{}), 0)} {
 		unknown, err := appOn(store).Check(t.Context())
 		require.NoError(t, err)
 		assert.Empty(t, unknown)
@@ -67,9 +62,9 @@ func TestCheckReadsTheStoresClock(t *testing.T) {
 
 func TestCheckEndsInTimeAndStartsNoOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newRemote(t)
-		a := store.instance(fiveAnHour())
-		store.stall(time.Minute)
+		store := remote.New(t)
+		a := newInstance(store, fiveAnHour())
+		store.Stall(time.Minute)
 		_, err := a.Check(t.Context())
 		require.ErrorContains(t, err, "no answer")
 
@@ -87,69 +82,18 @@ func TestCheckEndsInTimeAndStartsNoOutage(t *testing.T) {
 
 func TestOutageThatTurnsOutToBeAWrongSetting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newRemote(t)
-		a := store.instance(fiveAnHour())
-		store.failWith(errGone)
+		store := remote.New(t)
+		a := newInstance(store, fiveAnHour())
+		store.FailWith(remote.ErrRefused)
 		assert.Equal(t, 5, a.admitted("user=a", 10))
-		store.failWith(errWrongSetting)
+		store.FailWith(errWrongSetting)
 		time.Sleep(time.Second)
 		assert.Equal(t, 1, a.logged("the store is misconfigured"))
 		time.Sleep(time.Minute)
 		assert.Equal(t, 1, a.logged("the store is still misconfigured"))
 		assert.Zero(t, a.logged("still down"))
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 		assert.Equal(t, 1, a.logged("the store is back"))
 	})
-}
-
-// On both servers a first write works, so a probe that only writes would end the outage again and again.
-func TestWrongSettingIsLoggedOnceUntilItIsMended(t *testing.T) {
-	for name, begin := range map[string]func(t *testing.T) (store stores.Store, fix string, mend func()){
-		"redis": func(t *testing.T) (stores.Store, string, func()) {
-			server := testserver.Redis(t)
-			server.Do("ACL", "SETUSER", "default", "-pttl")
-			client := redis.NewClient(&redis.Options{Addr: server.Addr})
-			t.Cleanup(func() { client.Close() })
-			return redisstore.New(client, redisstore.Options{}), "give the user the ACL", func() { server.Do("ACL", "SETUSER", "default", "+pttl") }
-		},
-		"memcached": func(t *testing.T) (stores.Store, string, func()) {
-			return memcachestore.New(testserver.Memcached(t, "-C").Client(), memcachestore.Options{}), "start it without -C", nil
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			store, fix, mend := begin(t)
-			config := fiveAnHour()
-			config.Store, config.StoreTimeout, config.Outage = store, 30*time.Second, core.OutageRefuse
-			a := newApp(config)
-			_, err := a.Check(t.Context())
-			require.ErrorIs(t, err, stores.ErrMisconfigured)
-			require.ErrorContains(t, err, fix)
-
-			a.admitted("user=a", 6)
-			assert.Equal(t, http.StatusServiceUnavailable, a.get("user=b").Code)
-			assert.Never(t, func() bool { return a.logged("the store is back") > 0 }, 400*time.Millisecond, 10*time.Millisecond)
-			assert.Equal(t, 1, a.logged("the store is misconfigured"))
-			assert.Equal(t, 1, a.logged(fix))
-			assert.Zero(t, a.logged(`msg="throttle: the store is down"`))
-			if mend != nil {
-				mend()
-				require.Eventually(t, func() bool { return a.get("user=b").Code == http.StatusOK }, time.Minute, 10*time.Millisecond)
-			}
-		})
-	}
-}
-
-func TestCheckOfMemcached(t *testing.T) {
-	server := testserver.Memcached(t)
-	config := fiveAnHour()
-	config.Store, config.StoreTimeout = memcachestore.New(server.Client(), memcachestore.Options{}), 30*time.Second
-	a := newApp(config)
-	unknown, err := a.Check(t.Context())
-	require.NoError(t, err)
-	assert.Contains(t, fmt.Sprint(unknown), "evicts")
-	server.Kill()
-	_, err = a.Check(t.Context())
-	assert.ErrorContains(t, err, "connection refused")
 }

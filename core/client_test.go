@@ -8,11 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/go-chi/chi/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 )
 
@@ -63,30 +61,6 @@ func TestOnlyAnUpdateOfProxiesClearsTheWarning(t *testing.T) {
 	require.NoError(t, a.Update(config))
 	a.proxied(40)
 	assert.Empty(t, a.Health().ProxyWarning)
-}
-
-func TestChisRealIPDoesNotRemoveTheLimit(t *testing.T) {
-	config := threeAnHour()
-	config.Skip = func(r core.Request) bool {
-		assert.Zero(t, r.ClientIP())
-		assert.Zero(t, core.NewRequest(r.HTTP(), nil, nil).ClientIP())
-		return false
-	}
-	a := newApp(config)
-	server := httptest.NewServer(middleware.RealIP(chithrottle.Middleware(a.Limiter)(a.handler))) //nolint:staticcheck // applications still use it
-	defer server.Close()
-	statuses := map[int]int{}
-	for i := range 12 {
-		r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
-		require.NoError(t, err)
-		r.Header.Set([]string{"True-Client-IP", "X-Real-IP", "X-Forwarded-For"}[i%3], fmt.Sprintf([]string{"203.0.113.%d", "2001:db8:%d::1"}[i%2], i))
-		response, err := server.Client().Do(r)
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		statuses[response.StatusCode]++
-	}
-	assert.Equal(t, map[int]int{200: 3, 429: 9}, statuses)
-	assert.Equal(t, 1, a.logged("RealIP"))
 }
 
 func TestAnonymousCounterOfATunnel(t *testing.T) {

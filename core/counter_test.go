@@ -14,9 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/internal/testkit/plain"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestAllowTakesAnyTextForTheZeroKey(t *testing.T) {
@@ -73,7 +74,7 @@ func TestCounterMistakesAreNamed(t *testing.T) {
 func TestSettlingAgainSetsTheTotal(t *testing.T) {
 	for _, limit := range []core.Limit{core.FixedWindow(1000, time.Hour), core.SlidingWindow(1000, time.Hour), core.TokenBucket(1000, time.Hour, 1000)} {
 		synctest.Test(t, func(t *testing.T) {
-			a := newApp(core.Config{Store: newRemote(t), Rules: byUser(limit)})
+			a := newApp(core.Config{Store: remote.New(t), Rules: byUser(limit)})
 			counter := a.Counter("", "a")
 			_, err := a.Charge(t.Context(), counter.WithCost(50))
 			require.NoError(t, err)
@@ -136,7 +137,7 @@ func TestAttachedDecisionLeavesNoUploadBehind(t *testing.T) {
 		assert.NoError(t, err)
 		return len(entries)
 	}
-	server := httptest.NewServer(chithrottle.Middleware(a.Limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(plain.Middleware(a.Limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		assert.NoError(t, r.ParseMultipartForm(0))
 		assert.Equal(t, 1, files())
 	})))
@@ -176,7 +177,7 @@ func TestCounterShowsNoSecret(t *testing.T) {
 
 func TestLeaseIsRenewedUntilReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		config := core.Config{Store: newRemote(t), Rules: byUser(core.Concurrent(1))}
+		config := core.Config{Store: remote.New(t), Rules: byUser(core.Concurrent(1))}
 		holder, other := newApp(config), newApp(config)
 		decision, err := holder.Allow(t.Context(), "a")
 		require.NoError(t, err)

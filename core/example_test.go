@@ -7,15 +7,16 @@ import (
 	"net/http/httptest"
 	"time"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 )
 
 func ExamplePerIP() {
-	handler := chithrottle.Middleware(core.PerIP(2, time.Minute))(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	limiter := core.PerIP(2, time.Minute)
 	for range 3 {
 		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		// In an application, an adapter's Middleware makes this call.
+		limiter.Admit(w, core.NewRequest(r, nil, nil))
 		fmt.Println(w.Code, w.Header().Get("X-RateLimit-Remaining"))
 	}
 	// Output:
@@ -50,12 +51,17 @@ func ExampleDecision_Settle() {
 			Cost:  func(core.Request) (int, error) { return 400, nil }, // the estimate
 		}},
 	})
-	handler := chithrottle.Middleware(limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	handler := func(r *http.Request) {
 		if err := limiter.Decision(r.Context()).Settle("tokens", 100); err != nil {
 			fmt.Println(err)
 		}
-	}))
-	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	}
+
+	// In an application, an adapter's Middleware does this part.
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	pass, _ := limiter.Admit(httptest.NewRecorder(), core.NewRequest(r, nil, nil))
+	handler(pass.Request())
+	pass.Release()
 
 	quota, err := limiter.Counter("tokens", "192.0.2.1").Peek(context.Background())
 	fmt.Println(quota.Remaining, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestExhaustedFollowsEachSettlement(t *testing.T) {
@@ -18,18 +19,18 @@ func TestExhaustedFollowsEachSettlement(t *testing.T) {
 		for _, where := range []string{"in memory", "shared", "down before", "down after"} {
 			t.Run(limit.String()+" "+where, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
-					store, config := newRemote(t), core.Config{Rules: byUser(limit)}
-					a := store.instance(config)
+					store, config := remote.New(t), core.Config{Rules: byUser(limit)}
+					a := newInstance(store, config)
 					switch where {
 					case "in memory":
 						a = newApp(config)
 					case "down before":
-						store.failWith(errGone)
+						store.FailWith(remote.ErrRefused)
 					}
 					a.charge(t, a.Counter("", "ann").WithCost(30))
 					d := a.charge(t, a.Counter("", "ann").WithCost(10))
 					if where == "down after" {
-						store.failWith(errGone)
+						store.FailWith(remote.ErrRefused)
 					}
 					assert.False(t, d.Exhausted(""))
 					for _, total := range []int{69, 70, 70, 500, 80, 5, 71} {
@@ -45,8 +46,8 @@ func TestExhaustedFollowsEachSettlement(t *testing.T) {
 }
 
 func TestExhaustedCountsOtherInstances(t *testing.T) {
-	store, config := newRemote(t), core.Config{Rules: byUser(core.SlidingWindow(100, time.Hour)), StoreTimeout: time.Minute}
-	a, b := store.instance(config), store.instance(config)
+	store, config := remote.New(t), core.Config{Rules: byUser(core.SlidingWindow(100, time.Hour)), StoreTimeout: time.Minute}
+	a, b := newInstance(store, config), newInstance(store, config)
 	d := a.charge(t, a.Counter("", "ann"))
 	assert.True(t, b.charge(t, b.Counter("", "ann").WithCost(99)).Exhausted(""), "the decision took the last")
 	require.NoError(t, d.Settle("", 2))

@@ -18,6 +18,7 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func oneAnHour(key core.Key) *app {
@@ -125,9 +126,9 @@ func TestCounterIDsAreStable(t *testing.T) {
 		"1cd03d6017e65d20e06dbcaca830a3e5": {Rules: []core.Rule{{Name: "r", Key: core.Join(core.Query("user"), core.Query("none")), Limit: core.CalendarMonth(5, "Europe/Berlin")}}},
 		"ca8fadb340db93ab1a5d9bbcd21d5a8b": {Secret: "0123456789abcdef", Rules: []core.Rule{{Key: core.Global(), Limit: core.Concurrent(5)}}},
 	} {
-		store := newRemote(t)
+		store := remote.New(t)
 		config.Store = store
 		newApp(config).get("user=a")
-		assert.Equal(t, want, hex.EncodeToString(store.charges()[0][:]))
+		assert.Equal(t, want, hex.EncodeToString(store.Charges()[0][:]))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 // A bubble starts on Saturday, 1 January 2000.
@@ -18,15 +19,15 @@ func TestWeeksAndBillingMonthsInAnOutage(t *testing.T) {
 		core.CalendarWeek(5, "UTC"): 2 * day,
 		core.BillingMonth(5, time.Date(1999, time.May, 20, 0, 0, 0, 0, time.UTC)): 19 * day,
 	} {
-		twoInstances(t, core.Config{Rules: byUser(limit), Headers: core.HeadersIETF}, func(t *testing.T, store *remote, a, b *app) {
+		twoInstances(t, core.Config{Rules: byUser(limit), Headers: core.HeadersIETF}, func(t *testing.T, store *remote.Store, a, b *app) {
 			assert.Equal(t, `"default";q=5`, a.get("user=ann").Header().Get("RateLimit-Policy"), "the period has no one length")
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			time.Sleep(left - time.Second)
 			assert.Equal(t, 4, a.admitted("user=ann", 9), "the view goes on")
 			assert.Equal(t, `"default";r=0;t=1`, a.get("user=ann").Header().Get("RateLimit"))
 			time.Sleep(time.Second)
 			assert.Equal(t, 2, a.admitted("user=ann", 2), "the period ends when the store's would")
-			store.failWith(nil)
+			store.FailWith(nil)
 			require.NoError(t, a.Flush(t.Context()))
 			assert.Equal(t, 3, b.admitted("user=ann", 9), "the journal sends only this period's charges")
 		})
@@ -38,7 +39,7 @@ func TestAChangedAnchorEarnsNoSecondQuota(t *testing.T) {
 	require.NoError(t, err)
 	anchor := time.Date(1999, time.May, 20, 0, 0, 0, 0, time.UTC)
 	config := core.Config{Rules: []core.Rule{{LimitFunc: func(core.Request) (core.Limit, error) { return core.BillingMonth(2, anchor), nil }}}}
-	twoInstances(t, config, func(t *testing.T, _ *remote, a, b *app) {
+	twoInstances(t, config, func(t *testing.T, _ *remote.Store, a, b *app) {
 		require.Equal(t, 2, a.admitted("", 3))
 		anchor = time.Now().Add(time.Hour).In(tokyo)
 		time.Sleep(2 * time.Hour)

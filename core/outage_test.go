@@ -16,25 +16,26 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/internal/memory"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
 // twoInstances runs test in a bubble, with two apps on one remote.
-func twoInstances(t *testing.T, config core.Config, test func(t *testing.T, store *remote, a, b *app)) {
+func twoInstances(t *testing.T, config core.Config, test func(t *testing.T, store *remote.Store, a, b *app)) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newRemote(t)
-		test(t, store, store.instance(config), store.instance(config))
+		store := remote.New(t)
+		test(t, store, newInstance(store, config), newInstance(store, config))
 	})
 }
 
 func fiveAnHour() core.Config { return core.Config{Rules: byUser(core.SlidingWindow(5, time.Hour))} }
 
 func TestFallBackGoesOnFromWhatItKnows(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 2, a.admitted("user=partly", 2))
 		require.Equal(t, 5, b.admitted("user=refused", 5))
 		require.Equal(t, 429, a.get("user=refused").Code)
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		time.Sleep(10 * time.Minute)
 
 		assert.Equal(t, 3, a.admitted("user=partly", 9))
@@ -48,19 +49,19 @@ func TestFallBackGoesOnFromWhatItKnows(t *testing.T) {
 }
 
 func TestFallBackForgetsWhatAnotherInstanceReset(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 5, a.admitted("user=u", 5))
 		require.NoError(t, b.Counter("", "u").Reset(t.Context()))
 		require.Equal(t, 1, a.admitted("user=u", 1))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		assert.Equal(t, 4, a.admitted("user=u", 9))
 	})
 }
 
 func TestFloodOfRefusalsFreesNobodyInAnOutage(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(1, time.Hour))}, func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(1, time.Hour))}, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 1, b.admitted("user=u", 1)+a.admitted("user=u", 1))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		for i := range 2 * 70_000 {
 			_, err := a.Allow(t.Context(), fmt.Sprint(i/2))
 			require.NoError(t, err)
@@ -71,12 +72,12 @@ func TestFloodOfRefusalsFreesNobodyInAnOutage(t *testing.T) {
 }
 
 func TestStoreThatComesBackEmptyGetsOnlyWhatHappened(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 5, a.admitted("user=before", 6))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		require.Equal(t, 5, a.admitted("user=during", 6))
-		store.loseData()
-		store.recover()
+		store.LoseData()
+		store.Recover()
 		time.Sleep(2 * time.Second)
 
 		assert.Equal(t, 5, a.admitted("user=before", 9), "a remembered refusal is never written")
@@ -85,9 +86,9 @@ func TestStoreThatComesBackEmptyGetsOnlyWhatHappened(t *testing.T) {
 }
 
 func TestFrozenStoreCostsOneShortWait(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 		thaw := make(chan struct{})
-		store.setFault(func(context.Context, []stores.Op) error { <-thaw; return errGone })
+		store.SetFault(func(context.Context, []stores.Op) error { <-thaw; return remote.ErrRefused })
 		var waits []time.Duration
 		for i := range 6 {
 			start := time.Now()
@@ -102,7 +103,7 @@ func TestFrozenStoreCostsOneShortWait(t *testing.T) {
 		assert.Equal(t, []string{""}, a.Health().Down)
 
 		close(thaw)
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 		assert.Equal(t, 5, a.admitted("user=u", 3)+b.admitted("user=u", 3), "sharing resumes with no request to prompt it")
 		assert.Empty(t, a.Health().Down)
@@ -113,29 +114,29 @@ func TestFrozenStoreCostsOneShortWait(t *testing.T) {
 func TestOutageModes(t *testing.T) {
 	config := fiveAnHour()
 	config.Outage = core.OutageRefuse
-	twoInstances(t, config, func(t *testing.T, store *remote, a, _ *app) {
-		store.failWith(errGone)
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.FailWith(remote.ErrRefused)
 		for range 5 {
 			response := a.get("user=u")
 			assert.Equal(t, 503, response.Code)
 			assert.Equal(t, "1", response.Header().Get("Retry-After"))
 			assert.Contains(t, response.Body.String(), "temporary-reduced-capacity")
-			assert.NotContains(t, response.Body.String(), errGone.Error())
+			assert.NotContains(t, response.Body.String(), remote.ErrRefused.Error())
 		}
 		_, err := a.Allow(t.Context(), "u")
 		assert.Error(t, err)
 	})
 
 	config.Outage = core.OutageAdmit
-	twoInstances(t, config, func(t *testing.T, store *remote, a, _ *app) {
-		store.setFault(func(context.Context, []stores.Op) error { panic("a store's own bug") })
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.SetFault(func(context.Context, []stores.Op) error { panic("a store's own bug") })
 		assert.Equal(t, 9, a.admitted("user=u", 9))
 		assert.Empty(t, a.get("user=u").Header())
 	})
 
 	config.Outage, config.Rules[0].Shadow = core.OutageRefuse, true
-	twoInstances(t, config, func(t *testing.T, store *remote, a, _ *app) {
-		store.failWith(errGone)
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.FailWith(remote.ErrRefused)
 		assert.Equal(t, 9, a.admitted("user=u", 9), "a shadow rule refuses nobody")
 	})
 }
@@ -144,14 +145,14 @@ func TestFullQueueAndHangUpAreNoOutage(t *testing.T) {
 	for _, mode := range []core.Outage{core.OutageFallBack, core.OutageAdmit} {
 		config := fiveAnHour()
 		config.Outage = mode
-		twoInstances(t, config, func(t *testing.T, store *remote, a, _ *app) {
+		twoInstances(t, config, func(t *testing.T, store *remote.Store, a, _ *app) {
 			a.handler = func(http.ResponseWriter, *http.Request) { t.Error("the handler ran uncharged") }
 			gone, hangUp := context.WithCancel(t.Context())
 			hangUp()
 			for range 5 {
 				assert.Equal(t, 503, a.serve(httptest.NewRequestWithContext(gone, http.MethodGet, "/", nil)).Code)
 			}
-			store.failWith(stores.ErrBusy)
+			store.FailWith(stores.ErrBusy)
 			for range 5 {
 				assert.Equal(t, 503, a.get("user=u").Code)
 			}
@@ -161,12 +162,12 @@ func TestFullQueueAndHangUpAreNoOutage(t *testing.T) {
 }
 
 func TestRefundGoesToTheStoreThatTookTheCharge(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 3, b.admitted("user=u", 3))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		decision, err := a.Allow(t.Context(), "u")
 		require.NoError(t, err)
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 		require.NoError(t, decision.Refund())
 		assert.Equal(t, 2, b.admitted("user=u", 9))
@@ -174,14 +175,14 @@ func TestRefundGoesToTheStoreThatTookTheCharge(t *testing.T) {
 }
 
 func TestSlotsCountAcrossAnOutage(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.Concurrent(2))}, func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, core.Config{Rules: byUser(core.Concurrent(2))}, func(t *testing.T, store *remote.Store, a, b *app) {
 		before, _ := a.Allow(t.Context(), "u")
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		during, _ := a.Allow(t.Context(), "u")
 		time.Sleep(time.Minute)
 		assert.Equal(t, 429, a.get("user=u").Code)
-		store.loseData()
-		store.recover()
+		store.LoseData()
+		store.Recover()
 		time.Sleep(10 * time.Second)
 		assert.Equal(t, 429, b.get("user=u").Code)
 		before.Release()
@@ -191,17 +192,17 @@ func TestSlotsCountAcrossAnOutage(t *testing.T) {
 }
 
 // twoNodes puts each counter on the node "0" or "1".
-type twoNodes struct{ *remote }
+type twoNodes struct{ *remote.Store }
 
 func (twoNodes) Node(id stores.ID) string { return fmt.Sprint(id[1] % 2) }
 
 func TestEachNodeHasItsOwnBreaker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := twoNodes{newRemote(t)}
+		store := twoNodes{remote.New(t)}
 		a := newApp(core.Config{Store: store, Outage: core.OutageRefuse, Rules: fiveAnHour().Rules})
-		store.setFault(func(_ context.Context, ops []stores.Op) error {
+		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if store.Node(ops[0].ID) == "1" {
-				return &stores.NodeError{Node: "1", Err: errGone}
+				return &stores.NodeError{Node: "1", Err: remote.ErrRefused}
 			}
 			return nil
 		})
@@ -210,29 +211,29 @@ func TestEachNodeHasItsOwnBreaker(t *testing.T) {
 			admitted += a.admitted(fmt.Sprint("user=", i), 1)
 			time.Sleep(time.Second)
 		}
-		healthy := slices.DeleteFunc(store.charges(), func(id stores.ID) bool { return store.Node(id) == "1" })
+		healthy := slices.DeleteFunc(store.Charges(), func(id stores.ID) bool { return store.Node(id) == "1" })
 		assert.Len(t, healthy, admitted)
 		assert.InDelta(t, 50, admitted, 20)
-		assert.Len(t, store.charges(), admitted+1, "the failed node is left alone")
+		assert.Len(t, store.Charges(), admitted+1, "the failed node is left alone")
 		assert.Equal(t, []string{"1"}, a.Health().Down)
 	})
 }
 
 func TestNodesThatAnswerStillDecide(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := twoNodes{newRemote(t)}
+		store := twoNodes{remote.New(t)}
 		config := core.Config{Store: &store, Rules: byUser(core.FixedWindow(3, time.Hour))}
-		a, b := newApp(config), store.instance(config)
+		a, b := newApp(config), newInstance(store, config)
 		var users [2]core.Counter // on each node
 		for i := 0; users[0].String() == "" || users[1].String() == ""; i++ {
 			a.charge(t, a.Counter("", fmt.Sprint(i)).WithCost(0))
-			seen := store.charges()
+			seen := store.Charges()
 			users[seen[len(seen)-1][1]%2] = a.Counter("", fmt.Sprint(i))
 		}
 		a.charge(t, users[0])
-		store.setFault(func(_ context.Context, ops []stores.Op) error {
+		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if slices.ContainsFunc(ops, func(op stores.Op) bool { return store.Node(op.ID) == "1" }) {
-				return &stores.NodeError{Node: "1", Err: errGone}
+				return &stores.NodeError{Node: "1", Err: remote.ErrRefused}
 			}
 			return nil
 		})
@@ -246,7 +247,7 @@ func TestNodesThatAnswerStillDecide(t *testing.T) {
 		assert.True(t, a.charge(t, users[1]).Allowed, "a request that the store refused cost nothing in the view")
 		assert.False(t, a.charge(t, users[1], a.Counter("", "new").WithCost(3)).Allowed)
 
-		store.recover()
+		store.Recover()
 		require.NoError(t, a.Flush(t.Context()))
 		assert.Equal(t, 3, b.left(t, "new"), "nor one that the view refused in the store")
 		for _, user := range users {
@@ -259,10 +260,10 @@ func TestNodesThatAnswerStillDecide(t *testing.T) {
 
 func TestStackedLimitersShareOneWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, config := newRemote(t), fiveAnHour()
+		store, config := remote.New(t), fiveAnHour()
 		config.Store = store
 		stack := []*app{newApp(config), newApp(config), newApp(config)}
-		store.stall(time.Second)
+		store.Stall(time.Second)
 		start := time.Now()
 		for _, a := range stack {
 			assert.Equal(t, 200, a.get("user=u").Code)
@@ -275,27 +276,27 @@ func TestStackedLimitersShareOneWait(t *testing.T) {
 
 func TestTimeoutLeavesMorePatientLimitersAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, config := newRemote(t), fiveAnHour()
+		store, config := remote.New(t), fiveAnHour()
 		config.Store = store
 		patient := newApp(config)
 		config.StoreTimeout = 10 * time.Millisecond
 		hasty := newApp(config)
-		store.setFault(func(context.Context, []stores.Op) error { time.Sleep(50 * time.Millisecond); return nil })
+		store.SlowDown(50 * time.Millisecond)
 		hasty.get("user=u")
 		time.Sleep(5 * time.Second)
 		assert.NotEmpty(t, hasty.Health().Down)
 		assert.Equal(t, []int{1, 0}, []int{hasty.logged("is down"), patient.logged("is down")})
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 	})
 }
 
 func TestOneBadCallAmongAnswersIsNoOutage(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
-		store.stall(time.Second)
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.Stall(time.Second)
 		go a.get("user=stuck")
 		synctest.Wait()
-		store.recover()
+		store.Recover()
 		for range 20 {
 			time.Sleep(50 * time.Millisecond)
 			a.get("user=u")
@@ -307,7 +308,7 @@ func TestOneBadCallAmongAnswersIsNoOutage(t *testing.T) {
 
 func TestLimitersOnOneStoreShareOneCap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newRemote(t)
+		store := remote.New(t)
 		var last *core.Limiter
 		for i := range 20 {
 			config := core.Config{Name: fmt.Sprint(i), Store: store, Rules: byUser(core.FixedWindow(5, time.Hour))}
@@ -345,12 +346,12 @@ func (q queued) ApplyWithin(ctx context.Context, timeout time.Duration, ops []st
 
 func TestWrappedStoreKeepsItsQueueAndNodes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := twoNodes{newRemote(t)}
-		a := newApp(core.Config{Store: link{queued{store}}, StoreTimeout: 100 * time.Millisecond, Outage: core.OutageRefuse, Rules: fiveAnHour().Rules})
+		store := twoNodes{remote.New(t)}
+		a := newApp(core.Config{Store: remote.NewLink(queued{store}, 0), StoreTimeout: 100 * time.Millisecond, Outage: core.OutageRefuse, Rules: fiveAnHour().Rules})
 		require.Equal(t, 200, a.get("user=u").Code, "waiting in the queue is no outage")
-		store.setFault(func(_ context.Context, ops []stores.Op) error {
+		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if store.Node(ops[0].ID) == "1" {
-				return &stores.NodeError{Node: "1", Err: errGone}
+				return &stores.NodeError{Node: "1", Err: remote.ErrRefused}
 			}
 			return nil
 		})
@@ -360,19 +361,19 @@ func TestWrappedStoreKeepsItsQueueAndNodes(t *testing.T) {
 		}
 		assert.InDelta(t, 20, admitted, 10)
 		assert.Equal(t, []string{"1"}, a.Health().Down)
-		store.recover()
+		store.Recover()
 		time.Sleep(5 * time.Second)
 	})
 }
 
 // ownClock is a remote whose clock differs from the instance's.
 type ownClock struct {
-	*remote
+	*remote.Store
 	counters *memory.Store
 }
 
 func (s ownClock) Apply(ctx context.Context, ops []stores.Op) error {
-	if err := s.remote.Apply(ctx, ops); err != nil {
+	if err := s.Store.Apply(ctx, ops); err != nil {
 		return err
 	}
 	return s.counters.Apply(ops)
@@ -381,12 +382,12 @@ func (s ownClock) Apply(ctx context.Context, ops []stores.Op) error {
 func TestCalendarPeriodEndsByTheStoresClock(t *testing.T) {
 	for _, ahead := range []time.Duration{5 * time.Second, -5 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
-			store := ownClock{newRemote(t), memory.New(0)}
+			store := ownClock{remote.New(t), memory.New(0)}
 			store.counters.PinClock(func() time.Time { return time.Now().Add(ahead) })
 			a := newApp(core.Config{Store: store, Rules: byUser(core.CalendarDay(10, "UTC"))})
 			time.Sleep(24*time.Hour - time.Minute - ahead)
 			require.Equal(t, 10, a.admitted("user=known", 10))
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			for _, step := range []struct {
 				after      time.Duration
 				known, new int
@@ -395,7 +396,7 @@ func TestCalendarPeriodEndsByTheStoresClock(t *testing.T) {
 				assert.Equal(t, step.known, a.admitted("user=known", 20), ahead)
 				assert.Equal(t, step.new, a.admitted("user=new", 20), ahead)
 			}
-			store.recover()
+			store.Recover()
 			require.NoError(t, a.Flush(t.Context()))
 			assert.Zero(t, a.left(t, "new"), ahead)
 		})

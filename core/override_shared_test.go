@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/kvstore"
 	"github.com/throttle/throttle/stores/memstore"
@@ -282,9 +283,9 @@ func (w *unwrappable) Unwrap() stores.Store { return w.Store }
 
 func TestWrappedStoreKeepsItsOverrides(t *testing.T) {
 	for name, wrap := range map[string]func(*database, stores.Store) stores.Store{
-		"only Apply":        func(db *database, _ stores.Store) stores.Store { return &link{kvstore.New(db)} },
+		"only Apply":        func(db *database, _ stores.Store) stores.Store { return remote.NewLink(kvstore.New(db), 0) },
 		"only Queued":       func(db *database, _ stores.Store) stores.Store { return &struct{ stores.Queued }{kvstore.New(db)} },
-		"around memory":     func(_ *database, memory stores.Store) stores.Store { return &link{memory} },
+		"around memory":     func(_ *database, memory stores.Store) stores.Store { return remote.NewLink(memory, 0) },
 		"with an unwrapper": func(db *database, _ stores.Store) stores.Store { return &unwrappable{&unwrappable{kvstore.New(db)}} },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -25,39 +26,35 @@ func overshooting(limit core.Limit, overshoot int) core.Config {
 }
 
 // withTrips runs a test in virtual time, with a store that takes a trip to answer.
-func withTrips(t *testing.T, test func(*testing.T, *remote)) {
+func withTrips(t *testing.T, test func(*testing.T, *remote.Store)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := newRemote(t)
-		r.slowDown(trip)
+		r := remote.New(t)
+		r.SlowDown(trip)
 		test(t, r)
-		r.recover()
+		r.Recover()
 		time.Sleep(5 * time.Second) // for what is still on its way
 	})
 }
 
-func (r *remote) slowDown(by time.Duration) {
-	r.setFault(func(context.Context, []stores.Op) error { time.Sleep(by); return nil })
-}
-
 // warm returns an instance that has already looked for overrides.
-func (r *remote) warm(config core.Config) *app {
-	a := r.instance(config)
+func warm(r *remote.Store, config core.Config) *app {
+	a := newInstance(r, config)
 	_, _ = a.Counter(config.Rules[0].Name, "nobody").WithLimit(core.FixedWindow(1, time.Second)).Peek(context.Background())
 	return a
 }
 
-func eachQuota(t *testing.T, n int, test func(*testing.T, *remote, core.Limit)) {
+func eachQuota(t *testing.T, n int, test func(*testing.T, *remote.Store, core.Limit)) {
 	for _, limit := range []core.Limit{
 		core.SlidingWindow(n, time.Hour), core.FixedWindow(n, time.Hour), core.TokenBucket(1, time.Hour, n), core.CalendarMonth(n, "UTC"),
 	} {
-		t.Run(limit.String(), func(t *testing.T) { withTrips(t, func(t *testing.T, r *remote) { test(t, r, limit) }) })
+		t.Run(limit.String(), func(t *testing.T) { withTrips(t, func(t *testing.T, r *remote.Store) { test(t, r, limit) }) })
 	}
 }
 
 func TestOvershootWaitsOnlyPastItsAllowance(t *testing.T) {
-	eachQuota(t, 100, func(t *testing.T, r *remote, limit core.Limit) {
-		a := r.warm(overshooting(limit, 10))
+	eachQuota(t, 100, func(t *testing.T, r *remote.Store, limit core.Limit) {
+		a := warm(r, overshooting(limit, 10))
 		assert.Zero(t, timed(func() { assert.Equal(t, 9, a.admitted("user=ann", 9)) }))
 		assert.Zero(t, timed(func() { assert.Equal(t, "90", a.get("user=ann").Header()["X-Ratelimit-Remaining"][0]) }))
 		assert.Zero(t, a.Health().Unsent, "nothing is amiss")
@@ -68,8 +65,8 @@ func TestOvershootWaitsOnlyPastItsAllowance(t *testing.T) {
 }
 
 func TestAHotKeyIsLeftToTheStoreForAMoment(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(overshooting(core.SlidingWindow(1000, time.Hour), 2))
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, overshooting(core.SlidingWindow(1000, time.Hour), 2))
 		var crowd sync.WaitGroup
 		for range 50 {
 			crowd.Go(func() { a.get("user=ann") })
@@ -84,29 +81,29 @@ func TestAHotKeyIsLeftToTheStoreForAMoment(t *testing.T) {
 }
 
 func TestOneInstanceTakingTurnsIsExact(t *testing.T) {
-	eachQuota(t, 20, func(t *testing.T, r *remote, limit core.Limit) {
+	eachQuota(t, 20, func(t *testing.T, r *remote.Store, limit core.Limit) {
 		for _, overshoot := range []int{1, 3, 20, 1000} {
-			assert.Equal(t, 20, r.warm(overshooting(limit, overshoot)).admitted(fmt.Sprint("user=", overshoot), 60), overshoot)
+			assert.Equal(t, 20, warm(r, overshooting(limit, overshoot)).admitted(fmt.Sprint("user=", overshoot), 60), overshoot)
 		}
 	})
 }
 
 func TestOvershootSharesItsCalls(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(overshooting(core.SlidingWindow(100, time.Hour), 50))
-		before := r.callCount()
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, overshooting(core.SlidingWindow(100, time.Hour), 50))
+		before := r.Calls()
 		for i := range 1000 {
 			a.get(fmt.Sprint("user=", i%200))
 		}
 		require.NoError(t, a.Flush(t.Context()))
-		assert.Equal(t, 2, r.callCount()-before)
+		assert.Equal(t, 2, r.Calls()-before)
 		assert.Equal(t, 95, a.left(t, "199"))
 	})
 }
 
 func TestOvershootHearsOfOtherInstances(t *testing.T) {
-	eachQuota(t, 100, func(t *testing.T, r *remote, limit core.Limit) {
-		a, other := r.warm(overshooting(limit, 5)), r.warm(overshooting(limit, 0))
+	eachQuota(t, 100, func(t *testing.T, r *remote.Store, limit core.Limit) {
+		a, other := warm(r, overshooting(limit, 5)), warm(r, overshooting(limit, 0))
 		assert.Equal(t, 1, a.admitted("user=ann", 1))
 		time.Sleep(time.Second)
 		assert.Equal(t, 99, other.admitted("user=ann", 200))
@@ -142,10 +139,10 @@ func TestOvershootHoldsWhileQuotaComesBack(t *testing.T) {
 		{core.FixedWindow(n, time.Second), periods * (n + instances*overshoot)},
 		{core.TokenBucket(n, time.Second, 20), 20 + periods*n + instances*overshoot},
 	} {
-		withTrips(t, func(t *testing.T, r *remote) {
+		withTrips(t, func(t *testing.T, r *remote.Store) {
 			var apps [instances]*app
 			for i := range apps {
-				apps[i] = r.warm(overshooting(c.limit, overshoot))
+				apps[i] = warm(r, overshooting(c.limit, overshoot))
 			}
 			var passed [instances]int
 			var callers sync.WaitGroup
@@ -167,9 +164,9 @@ func TestOvershootHoldsWhileQuotaComesBack(t *testing.T) {
 
 // The view can only guess when the other instances' hits stop counting.
 func TestOvershootDoesNotSpendAGuess(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
+	withTrips(t, func(t *testing.T, r *remote.Store) {
 		limit := core.SlidingWindow(100, time.Minute)
-		a, other := r.warm(overshooting(limit, 2)), r.warm(overshooting(limit, 0))
+		a, other := warm(r, overshooting(limit, 2)), warm(r, overshooting(limit, 0))
 		other.charge(t, other.Counter("", "ann").WithCost(100))
 		passed := 0
 		for range 11 {
@@ -184,8 +181,8 @@ func TestOvershootRefusesNobodyWhoKeepsToTheLimit(t *testing.T) {
 	for _, limit := range []core.Limit{
 		core.FixedWindow(10, 100*time.Millisecond), core.SlidingWindow(10, 100*time.Millisecond), core.TokenBucket(10, 100*time.Millisecond, 3),
 	} {
-		withTrips(t, func(t *testing.T, r *remote) {
-			a, b := r.warm(overshooting(limit, 100)), r.warm(overshooting(limit, 100))
+		withTrips(t, func(t *testing.T, r *remote.Store) {
+			a, b := warm(r, overshooting(limit, 100)), warm(r, overshooting(limit, 100))
 			for i := range 500 {
 				require.Equal(t, 1, []*app{a, b}[i/7%2].admitted("user=ann", 1), "%v, request %d", limit, i)
 				time.Sleep(11 * time.Millisecond)
@@ -195,8 +192,8 @@ func TestOvershootRefusesNobodyWhoKeepsToTheLimit(t *testing.T) {
 }
 
 func TestAChargeAtTheEndOfAWindowStaysInIt(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a, other := r.warm(overshooting(core.FixedWindow(10, time.Second), 10)), r.warm(overshooting(core.FixedWindow(10, time.Second), 0))
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a, other := warm(r, overshooting(core.FixedWindow(10, time.Second), 10)), warm(r, overshooting(core.FixedWindow(10, time.Second), 0))
 		a.get("user=ann")
 		time.Sleep(time.Second - 10*trip)
 		assert.Equal(t, 3, a.admitted("user=ann", 3))
@@ -207,8 +204,8 @@ func TestAChargeAtTheEndOfAWindowStaysInIt(t *testing.T) {
 }
 
 func TestOvershootSettlesAndRefunds(t *testing.T) {
-	eachQuota(t, 100, func(t *testing.T, r *remote, limit core.Limit) {
-		a := r.warm(overshooting(limit, 50))
+	eachQuota(t, 100, func(t *testing.T, r *remote.Store, limit core.Limit) {
+		a := warm(r, overshooting(limit, 50))
 		for name, pause := range map[string]time.Duration{"waiting": 0, "on its way": 11 * time.Millisecond, "sent": time.Second} {
 			for _, cost := range []int{0, 2, 9} {
 				user := fmt.Sprint(name, cost)
@@ -226,8 +223,8 @@ func TestOvershootSettlesAndRefunds(t *testing.T) {
 }
 
 func TestResetAlsoForgetsTrailingCharges(t *testing.T) {
-	eachQuota(t, 10, func(t *testing.T, r *remote, limit core.Limit) {
-		a := r.warm(overshooting(limit, 10))
+	eachQuota(t, 10, func(t *testing.T, r *remote.Store, limit core.Limit) {
+		a := warm(r, overshooting(limit, 10))
 		a.admitted("user=ann", 3)
 		require.NoError(t, a.Counter("", "ann").Reset(t.Context()))
 		time.Sleep(time.Second)
@@ -244,16 +241,16 @@ func TestWhatOvershootLeavesToTheStore(t *testing.T) {
 		"no cost":      {{Limit: quota, Overshoot: 5, Cost: func(core.Request) (int, error) { return 0, nil }}},
 		"slots":        {{Overshoot: 5, LimitFunc: func(core.Request) (core.Limit, error) { return core.Concurrent(5), nil }}},
 	} {
-		withTrips(t, func(t *testing.T, r *remote) {
-			assert.Equal(t, 1, r.warm(core.Config{Rules: rules}).admitted("", 1), name)
-			assert.Len(t, r.charges(), 1, name)
+		withTrips(t, func(t *testing.T, r *remote.Store) {
+			assert.Equal(t, 1, warm(r, core.Config{Rules: rules}).admitted("", 1), name)
+			assert.Len(t, r.Charges(), 1, name)
 		})
 	}
 }
 
 func TestOvershootChargesAllRulesOrNone(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(core.Config{Rules: []core.Rule{
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, core.Config{Rules: []core.Rule{
 			{Key: core.Query("user"), Limit: core.SlidingWindow(10, time.Hour), Overshoot: 10},
 			{Name: "all", Key: core.Global(), Limit: core.FixedWindow(3, time.Hour), Overshoot: 10},
 			{Name: "trial", Key: core.Global(), Limit: core.FixedWindow(2, time.Hour), Overshoot: 10, Shadow: true},
@@ -265,8 +262,8 @@ func TestOvershootChargesAllRulesOrNone(t *testing.T) {
 }
 
 func TestOvershootFollowsOverridesAndUpdates(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(overshooting(core.SlidingWindow(10, time.Hour), 10))
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, overshooting(core.SlidingWindow(10, time.Hour), 10))
 		ann := a.Counter("", "ann")
 		a.admitted("user=ann", 2)
 		require.NoError(t, ann.SetOverride(t.Context(), core.Override{Limit: core.SlidingWindow(4, time.Hour)}))
@@ -288,11 +285,11 @@ func TestOvershootInAnOutage(t *testing.T) {
 		core.OutageRefuse:   {5, http.StatusServiceUnavailable, 15},
 		core.OutageAdmit:    {50, http.StatusOK, 15},
 	} {
-		withTrips(t, func(t *testing.T, r *remote) {
+		withTrips(t, func(t *testing.T, r *remote.Store) {
 			config := overshooting(core.SlidingWindow(20, time.Hour), 5)
 			config.Outage = mode
-			a := r.warm(config)
-			r.setFault(func(context.Context, []stores.Op) error { time.Sleep(trip); return errGone })
+			a := warm(r, config)
+			r.SetFault(func(context.Context, []stores.Op) error { time.Sleep(trip); return remote.ErrRefused })
 			assert.Equal(t, c.passed, a.admitted("user=ann", 50), mode)
 			assert.Equal(t, c.status, a.get("user=ann").Code, mode)
 			if mode == core.OutageRefuse {
@@ -300,7 +297,7 @@ func TestOvershootInAnOutage(t *testing.T) {
 			}
 			time.Sleep(time.Second)
 			assert.Positive(t, a.Health().Unsent, mode)
-			r.recover()
+			r.Recover()
 			require.NoError(t, a.Flush(t.Context()))
 			assert.Equal(t, c.left, a.left(t, "ann"), mode)
 		})
@@ -308,16 +305,16 @@ func TestOvershootInAnOutage(t *testing.T) {
 }
 
 func TestOvershootSpreadsOthersHitsForAnOutage(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
+	withTrips(t, func(t *testing.T, r *remote.Store) {
 		limit := core.SlidingWindow(100, time.Minute)
-		a, other := r.warm(overshooting(limit, 5)), r.warm(overshooting(limit, 0))
+		a, other := warm(r, overshooting(limit, 5)), warm(r, overshooting(limit, 0))
 		passed := 0
 		for second := range 120 {
 			switch {
 			case second < 60:
 				passed += other.admitted("user=ann", 1)
 			case second == 61:
-				r.failWith(errGone)
+				r.FailWith(remote.ErrRefused)
 				fallthrough
 			default:
 				passed += a.admitted("user=ann", 1)
@@ -330,9 +327,9 @@ func TestOvershootSpreadsOthersHitsForAnOutage(t *testing.T) {
 
 func TestARefundThatWasNeverSentIsNoAnswer(t *testing.T) {
 	for _, cost := range []int{1, 6} { // which trails, or goes to the store
-		withTrips(t, func(t *testing.T, r *remote) {
+		withTrips(t, func(t *testing.T, r *remote.Store) {
 			limit := core.SlidingWindow(60, time.Minute)
-			a, other := r.warm(overshooting(limit, 5)), r.warm(overshooting(limit, 0))
+			a, other := warm(r, overshooting(limit, 5)), warm(r, overshooting(limit, 0))
 			a.get("user=ann")
 			for range 50 {
 				time.Sleep(time.Second)
@@ -341,7 +338,7 @@ func TestARefundThatWasNeverSentIsNoAnswer(t *testing.T) {
 			require.NoError(t, a.charge(t, a.Counter("", "ann")).Refund())
 			a.charge(t, a.Counter("", "ann").WithCost(cost))
 			time.Sleep(10 * time.Second)
-			r.failWith(errGone)
+			r.FailWith(remote.ErrRefused)
 			for i := range 40 {
 				require.Equal(t, 1, a.admitted("user=ann", 1), "cost %d, request %d", cost, i)
 				time.Sleep(time.Second)
@@ -351,29 +348,29 @@ func TestARefundThatWasNeverSentIsNoAnswer(t *testing.T) {
 }
 
 func TestATrailingChargeThatMayHaveRunIsReportedAndNotRepeated(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(overshooting(core.SlidingWindow(20, time.Hour), 5))
-		r.failWith(errors.New("connection reset"))
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, overshooting(core.SlidingWindow(20, time.Hour), 5))
+		r.FailWith(errors.New("connection reset"))
 		decision := a.charge(t, a.Counter("", "ann"))
 		require.ErrorContains(t, a.Flush(t.Context()), "may have missed 1")
 		require.Error(t, decision.Refund())
 		assert.NotEmpty(t, a.Health().Down)
-		r.recover()
+		r.Recover()
 		time.Sleep(time.Second)
 		assert.Equal(t, 20, a.left(t, "ann"))
 	})
 }
 
 func TestAFullJournalSendsRequestsToTheStore(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
+	withTrips(t, func(t *testing.T, r *remote.Store) {
 		config := overshooting(core.SlidingWindow(20, time.Hour), 10)
 		config.FallbackMaxBytes = 128 << 10 // for 64 entries
-		a := r.warm(config)
+		a := warm(r, config)
 		for i := range 200 {
 			assert.Equal(t, 2, a.admitted(fmt.Sprint("user=", i), 2))
 		}
 		require.NoError(t, a.Flush(t.Context()))
-		assert.NotEmpty(t, r.charges())
+		assert.NotEmpty(t, r.Charges())
 		for i := range 200 {
 			assert.Equal(t, 18, a.left(t, fmt.Sprint(i)))
 		}
@@ -381,9 +378,9 @@ func TestAFullJournalSendsRequestsToTheStore(t *testing.T) {
 }
 
 func TestFlushEndsUnderTraffic(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
+	withTrips(t, func(t *testing.T, r *remote.Store) {
 		config := overshooting(core.SlidingWindow(1000, time.Hour), 100)
-		a, other := r.warm(config), r.warm(config)
+		a, other := warm(r, config), warm(r, config)
 		var traffic sync.WaitGroup
 		traffic.Go(func() {
 			for i := range 1000 {
@@ -399,8 +396,8 @@ func TestFlushEndsUnderTraffic(t *testing.T) {
 }
 
 func TestWaitersPassUnderOvershoot(t *testing.T) {
-	withTrips(t, func(t *testing.T, r *remote) {
-		a := r.warm(overshooting(core.SlidingWindow(5, time.Second), 5))
+	withTrips(t, func(t *testing.T, r *remote.Store) {
+		a := warm(r, overshooting(core.SlidingWindow(5, time.Second), 5))
 		took := timed(func() {
 			for range 15 {
 				_, err := a.Wait(t.Context(), "ann")

@@ -21,8 +21,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/plain"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestWrongWaitingSettingsFailInNew(t *testing.T) {
@@ -78,7 +79,7 @@ func TestRequestWaitsOnlyIfItsWaitFits(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				config := core.Config{Rules: byUser(limit), Queue: core.Queue{MaxWait: 2 * s}}
 				if shared {
-					config.Store = newRemote(t)
+					config.Store = remote.New(t)
 				}
 				got := newApp(config).answers(slices.Repeat([]string{"user=ann"}, len(want))...)
 				for i := range got { // a line on a shared store holds back for other instances
@@ -144,7 +145,7 @@ func TestLineForAnotherRuleShieldsNobodyFromABlock(t *testing.T) {
 				{Name: "guess", Key: core.Query("user"), Limit: core.FixedWindow(1, time.Second), Block: core.Block{For: time.Hour}},
 			}}
 			if shared {
-				config.Store = newRemote(t)
+				config.Store = remote.New(t)
 			}
 			a := newApp(config)
 			a.takes(time.Second)
@@ -156,7 +157,7 @@ func TestLineForAnotherRuleShieldsNobodyFromABlock(t *testing.T) {
 
 func TestLineForAnotherRuleShieldsNobodyBehindARememberedRefusal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newRemote(t).instance(core.Config{Queue: core.Queue{MaxWait: time.Minute}, Rules: []core.Rule{
+		a := newInstance(remote.New(t), core.Config{Queue: core.Queue{MaxWait: time.Minute}, Rules: []core.Rule{
 			{Name: "all", Key: core.Global(), Limit: core.TokenBucket(1, time.Second, 1)},
 			{Name: "guess", Key: core.Query("user"), Limit: core.FixedWindow(1, time.Second), Block: core.Block{For: time.Hour}},
 		}})
@@ -213,9 +214,9 @@ func TestWaitShortenedForARefundIsNotTakenForTheTrueOne(t *testing.T) {
 
 func TestOnlyThoseWhoAlreadyWaitGoOnThroughAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRemote(t)
-		a := r.instance(core.Config{Rules: byUser(core.FixedWindow(1, time.Second)), Outage: core.OutageRefuse, Queue: core.Queue{MaxWait: 3 * time.Second}})
-		time.AfterFunc(500*milli, func() { r.failWith(errGone) })
+		r := remote.New(t)
+		a := newInstance(r, core.Config{Rules: byUser(core.FixedWindow(1, time.Second)), Outage: core.OutageRefuse, Queue: core.Queue{MaxWait: 3 * time.Second}})
+		time.AfterFunc(500*milli, func() { r.FailWith(remote.ErrRefused) })
 		assert.Equal(t, []string{"200 at 0s", "503 at 3s, retry 1"}, a.answers("user=ann", "user=ann"))
 		assert.Equal(t, []string{"503 at 0s, retry 1"}, a.answers("user=bob"))
 	})
@@ -244,7 +245,7 @@ func TestWaitingPostNoticesAHangUpAndKeepsItsBody(t *testing.T) {
 	a := newApp(core.Config{Rules: everybody(core.Concurrent(1)), Queue: core.Queue{MaxWait: time.Hour}})
 	held := a.charge(t, a.Counter(""))
 	bodies := make(chan string, 2)
-	server := httptest.NewServer(chithrottle.Middleware(a.Limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(plain.Middleware(a.Limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		bodies <- string(body)
 	})))
@@ -335,7 +336,7 @@ func TestQuietTenantsAreServedWhileOneSendsTenTimesTheCapacity(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				config := guarded(limit)
 				if shared {
-					config.Store = &distant{newRemote(t), milli / 4}
+					config.Store = remote.NewLink(remote.New(t), milli/4)
 				}
 				served, sent, busy := overload(newApp(config), append(slices.Repeat([]tenant{{200 * milli, takes}}, 5), tenant{milli, takes}))
 				quick, all, total := 0, 0, busy[5]
@@ -420,7 +421,7 @@ func TestRandomTrafficKeepsEveryPromise(t *testing.T) {
 					Cost: func(r core.Request) (int, error) { return strconv.Atoi(r.HTTP().URL.Query().Get("cost")) }},
 			}, Queue: core.Queue{MaxWait: maxWait, PerKey: 8, Total: 16, FairBy: core.Query("user")}}
 			if seed%2 == 1 {
-				config.Store = &distant{newRemote(t), milli}
+				config.Store = remote.NewLink(remote.New(t), milli)
 			}
 			a := newApp(config)
 			var inFlight atomic.Int32

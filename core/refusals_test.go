@@ -1,7 +1,6 @@
 package core_test
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"sync"
@@ -14,11 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
 func TestFloodingKeyCostsOneCallASecond(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
 		require.Equal(t, 5, a.admitted("user=u", 5))
 		first := a.get("user=u")
 		for i := range 999 {
@@ -27,14 +27,14 @@ func TestFloodingKeyCostsOneCallASecond(t *testing.T) {
 			require.Equal(t, strconv.Itoa(3600-(i+1)/100), response.Header().Get("Retry-After"))
 			require.Equal(t, first.Header().Get("X-RateLimit-Reset"), response.Header().Get("X-RateLimit-Reset"))
 		}
-		assert.Len(t, store.charges(), 5+12, "one every 0.9 s")
+		assert.Len(t, store.Charges(), 5+12, "one every 0.9 s")
 	})
 }
 
 func TestParallelFloodIsRefreshedByOneRequest(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
 		require.Equal(t, 5, a.admitted("user=u", 6))
-		store.setFault(func(context.Context, []stores.Op) error { time.Sleep(50 * time.Millisecond); return nil })
+		store.SlowDown(50 * time.Millisecond)
 		var wg sync.WaitGroup
 		for range 8 {
 			wg.Go(func() {
@@ -44,12 +44,12 @@ func TestParallelFloodIsRefreshedByOneRequest(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		assert.Len(t, store.charges(), 6+3)
+		assert.Len(t, store.Charges(), 6+3)
 	})
 }
 
 func TestRememberedRefusalEndsWithItsWait(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(1, 300*time.Millisecond))}, func(t *testing.T, _ *remote, a, _ *app) {
+	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(1, 300*time.Millisecond))}, func(t *testing.T, _ *remote.Store, a, _ *app) {
 		require.Equal(t, 1, a.admitted("user=u", 3))
 		time.Sleep(300 * time.Millisecond)
 		assert.Equal(t, 1, a.admitted("user=u", 3))
@@ -58,9 +58,9 @@ func TestRememberedRefusalEndsWithItsWait(t *testing.T) {
 
 func TestRememberedRefusalHidesNoChange(t *testing.T) {
 	for _, outage := range []bool{false, true} {
-		twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
+		twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
 			if outage {
-				store.failWith(errGone)
+				store.FailWith(remote.ErrRefused)
 			}
 			counter := a.Counter("", "u")
 			charge := func(c core.Counter) core.Decision {
@@ -88,59 +88,59 @@ func TestRememberedRefusalWithOtherRules(t *testing.T) {
 		{Name: "address", Limit: core.FixedWindow(2, time.Minute)},
 		{Name: "user", Key: core.Query("user"), Limit: core.FixedWindow(1, time.Hour)},
 	}}
-	twoInstances(t, config, func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 2, b.admitted("user=u", 1)+b.admitted("user=v", 1))
 		require.Equal(t, "60", a.get("user=w").Header().Get("Retry-After"))
 		assert.Equal(t, "3600", a.get("user=u").Header().Get("Retry-After"), "the other rule's longer wait")
 		for i := range 100 {
 			require.Equal(t, 429, a.get(fmt.Sprint("user=", i)).Code)
 		}
-		assert.Len(t, store.charges(), 2+3, "a flood that varies the other key is held off too")
+		assert.Len(t, store.Charges(), 2+3, "a flood that varies the other key is held off too")
 	})
 }
 
 func TestCheaperRequestLeavesARefusalStanding(t *testing.T) {
 	for _, reset := range []bool{false, true} {
-		twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, b *app) {
+		twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, b *app) {
 			require.Equal(t, 5, b.admitted("user=u", 5)+a.admitted("user=u", 1))
 			if reset {
 				require.NoError(t, b.Counter("", "u").Reset(t.Context()))
 			}
 			require.True(t, a.charge(t, a.Counter("", "u").WithCost(0)).Allowed)
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			assert.Equal(t, reset, a.get("user=u").Code == 200, "unless it showed a reset")
 		})
 	}
 }
 
-// slowReply is a store whose next answer takes long to come back.
-type slowReply struct {
-	*remote
-	next atomic.Bool
-}
-
-func (s *slowReply) Apply(ctx context.Context, ops []stores.Op) error {
-	delay := time.Millisecond
-	if s.next.Swap(false) {
-		delay *= 100
-	}
-	defer time.Sleep(delay)
-	return s.remote.Apply(ctx, ops)
+// unevenLink returns a link whose replies take 1 ms, and a function that makes the next take 100 ms.
+func unevenLink(store *remote.Store) (link *remote.Link, delayNext func()) {
+	var late atomic.Bool
+	link = remote.NewLink(store, 0)
+	link.DelayReplies(func([]stores.Op) time.Duration {
+		if late.Swap(false) {
+			return 100 * time.Millisecond
+		}
+		return time.Millisecond
+	})
+	return link, func() { late.Store(true) }
 }
 
 func TestOlderAnswerIsIgnored(t *testing.T) {
 	for resetKey, want := range map[string]int{"u": 200, "another": 429} {
 		synctest.Test(t, func(t *testing.T) {
-			store, config := &slowReply{remote: newRemote(t)}, fiveAnHour()
-			config.Store = store
-			a, b := newApp(config), store.instance(config)
+			store := remote.New(t)
+			link, delayNext := unevenLink(store)
+			config := fiveAnHour()
+			config.Store = link
+			a, b := newApp(config), newInstance(store, config)
 			require.Equal(t, 6, b.admitted("user=u", 5)+a.admitted("user=v", 1))
-			store.next.Store(true)
+			delayNext()
 			go a.get("user=u")
 			time.Sleep(10 * time.Millisecond)
 			require.NoError(t, a.Counter("", resetKey).Reset(t.Context()))
 			time.Sleep(100 * time.Millisecond)
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			assert.Equal(t, want, a.get("user=u").Code)
 		})
 	}
@@ -150,13 +150,14 @@ func TestOlderAnswerIsIgnored(t *testing.T) {
 // second comes after that to the third, and then an outage begins.
 func overtaken(t *testing.T, limit core.Limit, costs [3]int, test func(t *testing.T, a *app, late core.Decision)) {
 	synctest.Test(t, func(t *testing.T) {
-		store := &slowReply{remote: newRemote(t)}
-		a := newApp(core.Config{Store: store, Rules: byUser(limit)})
-		store.instance(core.Config{Rules: byUser(limit)}).admitted("user=u", costs[0])
-		store.next.Store(true)
+		store := remote.New(t)
+		link, delayNext := unevenLink(store)
+		a := newApp(core.Config{Store: link, Rules: byUser(limit)})
+		newInstance(store, core.Config{Rules: byUser(limit)}).admitted("user=u", costs[0])
+		delayNext()
 		time.AfterFunc(10*time.Millisecond, func() { a.charge(t, a.Counter("", "u").WithCost(costs[2])) })
 		late := a.charge(t, a.Counter("", "u").WithCost(costs[1]))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		test(t, a, late)
 	})
 }

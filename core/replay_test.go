@@ -14,22 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
-// far is a store that is 5 ms away in each direction.
-type far struct{ *remote }
-
-func (f far) Apply(ctx context.Context, ops []stores.Op) error {
-	time.Sleep(5 * time.Millisecond)
-	defer time.Sleep(5 * time.Millisecond)
-	return f.remote.Apply(ctx, ops)
-}
-
-func farInstance(t *testing.T, limit core.Limit, test func(t *testing.T, store *remote, a *app)) {
+func farInstance(t *testing.T, limit core.Limit, test func(t *testing.T, store *remote.Store, a *app)) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newRemote(t)
-		test(t, store, newApp(core.Config{Store: far{store}, Rules: byUser(limit)}))
+		store := remote.New(t)
+		test(t, store, newApp(core.Config{Store: remote.NewLink(store, 5*time.Millisecond), Rules: byUser(limit)}))
 	})
 }
 
@@ -45,10 +37,10 @@ func steadily(times int, request func(i int)) {
 
 func TestHotKeyNeverWaitsForItsRequestsInFlight(t *testing.T) {
 	for _, limit := range []core.Limit{core.SlidingWindow(1e8, time.Hour), core.TokenBucket(1e5, time.Hour, 1e5), core.Concurrent(5000)} {
-		farInstance(t, limit, func(t *testing.T, store *remote, a *app) {
+		farInstance(t, limit, func(t *testing.T, store *remote.Store, a *app) {
 			steadily(1000, func(i int) {
 				if i == 500 {
-					store.stall(300 * time.Millisecond)
+					store.Stall(300 * time.Millisecond)
 				}
 				start := time.Now()
 				decision := a.charge(t, a.Counter("", "u").WithCost(2))
@@ -65,9 +57,9 @@ func TestRequestsDoNotGatherBehindAReplay(t *testing.T) {
 	const n, per, trip = 50, 250 * time.Millisecond, 10 * time.Millisecond
 	for _, limit := range []core.Limit{core.SlidingWindow(n, per), core.FixedWindow(n, per), core.TokenBucket(n, per, n)} {
 		for outage := per; outage < 3*per; outage += per / 7 {
-			farInstance(t, limit, func(t *testing.T, store *remote, a *app) {
-				time.AfterFunc(per, func() { store.failWith(errGone) })
-				time.AfterFunc(per+outage, store.recover)
+			farInstance(t, limit, func(t *testing.T, store *remote.Store, a *app) {
+				time.AfterFunc(per, func() { store.FailWith(remote.ErrRefused) })
+				time.AfterFunc(per+outage, store.Recover)
 				var all sync.WaitGroup
 				for range 6 * n {
 					all.Go(func() {
@@ -84,15 +76,15 @@ func TestRequestsDoNotGatherBehindAReplay(t *testing.T) {
 }
 
 func TestViewKeepsItsHitsThroughAReplay(t *testing.T) {
-	farInstance(t, core.SlidingWindow(20, time.Minute), func(t *testing.T, store *remote, a *app) {
-		store.failWith(errGone)
+	farInstance(t, core.SlidingWindow(20, time.Minute), func(t *testing.T, store *remote.Store, a *app) {
+		store.FailWith(remote.ErrRefused)
 		for range 20 {
 			require.Equal(t, 1, a.admitted("user=u", 1))
 			time.Sleep(2 * time.Second)
 		}
-		store.recover()
+		store.Recover()
 		require.NoError(t, a.Flush(t.Context()))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		assert.Zero(t, a.admitted("user=u", 9))
 		time.Sleep(25 * time.Second)
 		assert.Equal(t, 3, a.admitted("user=u", 9))
@@ -100,20 +92,20 @@ func TestViewKeepsItsHitsThroughAReplay(t *testing.T) {
 }
 
 func TestViewRefundsAChargeFromAnEarlierOutage(t *testing.T) {
-	eachAlgorithm(t, 10, time.Hour, func(t *testing.T, store *remote, a, b *app) {
+	eachAlgorithm(t, 10, time.Hour, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 1, b.admitted("user=u", 1))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		reserved := a.charge(t, a.Counter("", "u").WithCost(5))
-		store.recover()
+		store.Recover()
 		require.NoError(t, a.Flush(t.Context()))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		require.NoError(t, reserved.Refund())
 		assert.Equal(t, 9, a.admitted("user=u", 20))
 	})
 }
 
 func TestOthersRefundsMakeNoHitSeemYounger(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.SlidingWindow(20, time.Minute))}, func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, core.Config{Rules: byUser(core.SlidingWindow(20, time.Minute))}, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 10, a.admitted("user=u", 10))
 		time.Sleep(50 * time.Second)
 		require.Equal(t, 1, a.admitted("user=u", 1))
@@ -121,18 +113,18 @@ func TestOthersRefundsMakeNoHitSeemYounger(t *testing.T) {
 		require.Equal(t, 1, a.admitted("user=u", 1))
 		require.NoError(t, reserved.Refund())
 		require.Equal(t, 1, a.admitted("user=u", 1))
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		time.Sleep(11 * time.Second)
 		assert.Equal(t, 17, a.admitted("user=u", 20))
 	})
 }
 
 func TestViewFollowsAHotKeyThatIsSettled(t *testing.T) {
-	farInstance(t, core.CalendarMonth(5000, "UTC"), func(t *testing.T, store *remote, a *app) {
+	farInstance(t, core.CalendarMonth(5000, "UTC"), func(t *testing.T, store *remote.Store, a *app) {
 		var used atomic.Int64
 		steadily(1000, func(i int) {
 			if i == 450 {
-				store.failWith(errGone)
+				store.FailWith(remote.ErrRefused)
 			}
 			if decision := a.charge(t, a.Counter("", "u").WithCost(11)); decision.Allowed {
 				used.Add(10)
@@ -161,11 +153,11 @@ func TestBucketGetsWhatItsRefillHasNotCovered(t *testing.T) {
 			time.Sleep(20 * time.Second)
 		}, 510},
 	} {
-		twoInstances(t, core.Config{Rules: byUser(core.TokenBucket(600, time.Minute, 600))}, func(t *testing.T, store *remote, a, b *app) {
+		twoInstances(t, core.Config{Rules: byUser(core.TokenBucket(600, time.Minute, 600))}, func(t *testing.T, store *remote.Store, a, b *app) {
 			reserved := a.charge(t, a.Counter("", "u").WithCost(300))
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			c.outage(t, a, reserved)
-			store.recover()
+			store.Recover()
 			time.Sleep(time.Second)
 			assert.InDelta(t, c.left, b.left(t, "u"), 1, name)
 		})
@@ -173,28 +165,28 @@ func TestBucketGetsWhatItsRefillHasNotCovered(t *testing.T) {
 }
 
 func TestFixedWindowThatOpensInAnOutageCountsItAll(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(100, 24*time.Hour))}, func(t *testing.T, store *remote, a, b *app) {
-		store.stall(300 * time.Millisecond) // the call that times out opens the window afterwards
+	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(100, 24*time.Hour))}, func(t *testing.T, store *remote.Store, a, b *app) {
+		store.Stall(300 * time.Millisecond) // the call that times out opens the window afterwards
 		passed := a.admitted("user=u", 150)
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, 100, passed+a.admitted("user=u", 150))
 
-		store.failWith(errGone)
+		store.FailWith(remote.ErrRefused)
 		for range 20 {
 			require.Equal(t, 2, a.admitted("user=v", 1)+b.admitted("user=v", 1))
 			time.Sleep(time.Minute)
 		}
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 		require.Equal(t, 60, a.admitted("user=v", 99))
 		assert.Equal(t, "85199", a.get("user=v").Header().Get("Retry-After"), "it ends when the instances said that it would")
 	})
 }
 
-func logins(t *testing.T, limit core.Limit, took time.Duration, test func(t *testing.T, store *remote, a, b *app)) {
+func logins(t *testing.T, limit core.Limit, took time.Duration, test func(t *testing.T, store *remote.Store, a, b *app)) {
 	config := core.Config{Rules: byUser(limit)}
 	config.Rules[0].Block, config.Rules[0].RefundIf = core.Block{For: time.Hour}, func(status int) bool { return status == http.StatusOK }
-	twoInstances(t, config, func(t *testing.T, store *remote, a, b *app) {
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		a.handler = func(http.ResponseWriter, *http.Request) { time.Sleep(took) }
 		b.handler = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }
 		test(t, store, a, b)
@@ -202,10 +194,10 @@ func logins(t *testing.T, limit core.Limit, took time.Duration, test func(t *tes
 }
 
 func TestChargeFromAfterABlockDoesNotUndoIt(t *testing.T) {
-	logins(t, core.SlidingWindow(5, time.Minute), 200*time.Millisecond, func(t *testing.T, store *remote, a, b *app) {
+	logins(t, core.SlidingWindow(5, time.Minute), 200*time.Millisecond, func(t *testing.T, store *remote.Store, a, b *app) {
 		b.admitted("user=u", 6)
 		time.Sleep(2 * time.Minute)
-		store.stall(300 * time.Millisecond)
+		store.Stall(300 * time.Millisecond)
 		a.charge(t, a.Counter("", "other"))
 		require.Equal(t, 200, a.get("user=u").Code, "this instance doesn't know of the block")
 		time.Sleep(2 * time.Second)
@@ -215,15 +207,15 @@ func TestChargeFromAfterABlockDoesNotUndoIt(t *testing.T) {
 
 func TestRefundUndoesABlockAfterItsChargeHasExpired(t *testing.T) {
 	for _, limit := range []core.Limit{core.FixedWindow(5, time.Second), core.SlidingWindow(5, time.Second), core.TokenBucket(5, time.Second, 5)} {
-		for _, fault := range []error{nil, errGone} {
-			logins(t, limit, 1100*time.Millisecond, func(t *testing.T, store *remote, a, _ *app) {
+		for _, fault := range []error{nil, remote.ErrRefused} {
+			logins(t, limit, 1100*time.Millisecond, func(t *testing.T, store *remote.Store, a, _ *app) {
 				for range 6 {
 					go a.get("user=u")
 				}
 				synctest.Wait()
-				store.failWith(fault)
+				store.FailWith(fault)
 				time.Sleep(time.Minute)
-				store.recover()
+				store.Recover()
 				time.Sleep(time.Second)
 				assert.Equal(t, 200, a.get("user=u").Code, "%v, %v", limit, fault)
 			})
@@ -241,10 +233,10 @@ func TestDebtDoesNotReopenACounterForAnOldReceipt(t *testing.T) {
 }
 
 func TestLostReplayIsReported(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
-		store.failWith(errGone)
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.FailWith(remote.ErrRefused)
 		require.Equal(t, 5, a.admitted("user=u", 5))
-		store.setFault(func(_ context.Context, ops []stores.Op) error {
+		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if ops[0].Verb == stores.Debit {
 				return errors.New("connection reset")
 			}
@@ -258,8 +250,8 @@ func TestLostReplayIsReported(t *testing.T) {
 }
 
 func TestReleaseIsRepeatedAfterARequestThatCameLate(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.Concurrent(1))}, func(t *testing.T, store *remote, a, b *app) {
-		store.setFault(func(_ context.Context, ops []stores.Op) error {
+	twoInstances(t, core.Config{Rules: byUser(core.Concurrent(1))}, func(t *testing.T, store *remote.Store, a, b *app) {
+		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if ops[0].Verb == stores.Charge {
 				time.Sleep(time.Second)
 			}
@@ -285,22 +277,22 @@ func (p *panicking) Observe(*core.Limiter) core.Hooks {
 
 func TestPanicInAHookHoldsUpNoLaterRequest(t *testing.T) {
 	config := core.Config{Rules: byUser(core.SlidingWindow(1, time.Hour)), AttachDecision: true, Observers: []core.Observer{new(panicking)}}
-	twoInstances(t, config, func(t *testing.T, _ *remote, a, _ *app) {
+	twoInstances(t, config, func(t *testing.T, _ *remote.Store, a, _ *app) {
 		require.Panics(t, func() { a.get("user=u") })
 		assert.Equal(t, "3600", a.get("user=u").Header().Get("Retry-After"))
 	})
 }
 
 func TestBucketIsNotChargedTwiceForWhatItHolds(t *testing.T) {
-	twoInstances(t, overshooting(core.TokenBucket(1, time.Second, 20), 10), func(t *testing.T, store *remote, a, b *app) {
-		store.setFault(func(context.Context, []stores.Op) error { time.Sleep(50 * time.Millisecond); return errGone })
+	twoInstances(t, overshooting(core.TokenBucket(1, time.Second, 20), 10), func(t *testing.T, store *remote.Store, a, b *app) {
+		store.SetFault(func(context.Context, []stores.Op) error { time.Sleep(50 * time.Millisecond); return remote.ErrRefused })
 		a.charge(t, a.Counter("", "u").WithCost(8))
 		time.Sleep(20 * time.Millisecond) // that charge is on its way, so the rest can't merge with it
 		for range 60 {
 			require.True(t, a.charge(t, a.Counter("", "u")).Allowed)
 			time.Sleep(time.Second)
 		}
-		store.recover()
+		store.Recover()
 		require.NoError(t, a.Flush(t.Context()))
 		assert.InDelta(t, 12, b.left(t, "u"), 1)
 	})
@@ -308,12 +300,12 @@ func TestBucketIsNotChargedTwiceForWhatItHolds(t *testing.T) {
 
 func TestViewKeepsItsWindowThroughABlock(t *testing.T) {
 	for _, limit := range []core.Limit{core.FixedWindow(5, time.Minute), core.SlidingWindow(5, time.Minute)} {
-		logins(t, limit, 0, func(t *testing.T, store *remote, a, _ *app) {
+		logins(t, limit, 0, func(t *testing.T, store *remote.Store, a, _ *app) {
 			a.charge(t, a.Counter("", "u").WithCost(4))
 			time.Sleep(50 * time.Second)
 			pending := a.charge(t, a.Counter("", "u"))
 			require.Equal(t, time.Hour, a.charge(t, a.Counter("", "u")).RetryAfter)
-			store.failWith(errGone)
+			store.FailWith(remote.ErrRefused)
 			require.NoError(t, pending.Refund())
 			time.Sleep(11 * time.Second)
 			assert.True(t, a.charge(t, a.Counter("", "u").WithCost(5)).Allowed, limit)
@@ -323,21 +315,21 @@ func TestViewKeepsItsWindowThroughABlock(t *testing.T) {
 
 func TestOthersHitsOfAnOutageAreSpreadOverIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, config := newRemote(t), core.Config{Rules: byUser(core.SlidingWindow(60, time.Minute))}
-		link := &remote{data: store.data}
-		a, b := link.instance(config), store.instance(config)
-		link.failWith(errGone)
+		store, config := remote.New(t), core.Config{Rules: byUser(core.SlidingWindow(60, time.Minute))}
+		link := remote.NewLink(store, 0)
+		a, b := newInstance(link, config), newInstance(store, config)
+		link.FailWith(remote.ErrRefused)
 		for range 24 {
 			time.Sleep(2500 * time.Millisecond)
 			require.Equal(t, 2, a.admitted("user=u", 1)+b.admitted("user=u", 1))
 		}
-		link.recover()
+		link.Recover()
 		require.NoError(t, a.Flush(t.Context()))
-		link.failWith(errGone)
+		link.FailWith(remote.ErrRefused)
 		for i := range 48 { // the same rate, all on one instance
 			time.Sleep(1250 * time.Millisecond)
 			require.Equal(t, 1, a.admitted("user=u", 1), i)
 		}
-		link.recover()
+		link.Recover()
 	})
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/plain"
 )
 
 func bodyLength(r core.Request) (int, error) {
@@ -47,7 +47,7 @@ func TestCostReadsTheBodyAndLeavesItForTheHandler(t *testing.T) {
 		test.rule.Limit, test.rule.Cost = core.FixedWindow(100, time.Hour), bodyLength
 		limiter := core.MustNew(core.Config{Rules: []core.Rule{test.rule}, MaxBodyBytes: 20, Logger: slog.New(slog.DiscardHandler)})
 		w, echoed := httptest.NewRecorder(), new(strings.Builder)
-		chithrottle.Middleware(limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		plain.Middleware(limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(echoed, r.Body)
 		})).ServeHTTP(w, test.request)
 		assert.Equal(t, test.status, w.Code, name)

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 )
 
@@ -62,18 +61,6 @@ func TestRulesFor(t *testing.T) {
 			names = append(names, rule.Name)
 		}
 		assert.Equal(t, want, names, endpoint)
-	}
-}
-
-func TestSkipThatCannotSeeTheRouteIsLogged(t *testing.T) {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	for lines, next := range []http.Handler{mux, http.HandlerFunc(mux.ServeHTTP)} {
-		a := newApp(core.Config{Skip: func(r core.Request) bool { return r.Route() == "/healthz" }, Rules: []core.Rule{routedRule("all")}})
-		for _, path := range []string{"/unknown", "/healthz", "/healthz"} {
-			chithrottle.Middleware(a.Limiter)(next).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, nil))
-		}
-		assert.Equal(t, lines, a.logged("can't see the route"))
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/plain"
 )
 
 func TestRulesShareAnIdentitysWork(t *testing.T) {
@@ -22,7 +22,7 @@ func TestRulesShareAnIdentitysWork(t *testing.T) {
 		})
 	}
 	shared, limit := counted("shared"), core.FixedWindow(5, time.Hour)
-	handler := chithrottle.Middleware(core.MustNew(core.Config{Rules: []core.Rule{
+	handler := plain.Middleware(core.MustNew(core.Config{Rules: []core.Rule{
 		{Name: "a", Key: shared, Limit: limit},
 		{Name: "b", Key: core.Join(shared, core.IP()), Limit: limit},
 		{Name: "c", Key: counted("other"), Limit: limit},

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestUpdateKeepsCountsBlocksAndSlots(t *testing.T) {
@@ -48,7 +49,7 @@ func TestUpdateKeepsCountsBlocksAndSlots(t *testing.T) {
 		}
 	}
 	test(t, newApp(with(2)))
-	twoInstances(t, with(2), func(t *testing.T, _ *remote, a, _ *app) { test(t, a) })
+	twoInstances(t, with(2), func(t *testing.T, _ *remote.Store, a, _ *app) { test(t, a) })
 }
 
 func TestWrongUpdateChangesNothing(t *testing.T) {
@@ -58,14 +59,14 @@ func TestWrongUpdateChangesNothing(t *testing.T) {
 }
 
 func TestUpdateChangesTheOutageMode(t *testing.T) {
-	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote, a, _ *app) {
-		store.failWith(errGone)
+	twoInstances(t, fiveAnHour(), func(t *testing.T, store *remote.Store, a, _ *app) {
+		store.FailWith(remote.ErrRefused)
 		require.Equal(t, 2, a.admitted("user=u", 2))
 		config := fiveAnHour()
 		config.Outage, config.Logger = core.OutageRefuse, slog.New(slog.NewTextHandler(a, nil))
 		require.NoError(t, a.Update(config))
 		assert.Equal(t, 503, a.get("user=u").Code)
-		store.recover()
+		store.Recover()
 		time.Sleep(time.Second)
 		assert.Equal(t, 3, a.admitted("user=u", 9), "the journal carries on")
 		assert.Equal(t, []int{1, 1}, []int{a.logged("is down"), a.logged("is back")})
@@ -81,7 +82,7 @@ func TestUpdatesUnderTrafficAdmitExactlyTheLimit(t *testing.T) {
 		}}
 	}
 	synctest.Test(t, func(t *testing.T) {
-		a := newRemote(t).instance(with(0))
+		a := newInstance(remote.New(t), with(0))
 		var passed atomic.Int64
 		var all sync.WaitGroup
 		for range 4 {

@@ -12,13 +12,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestWaitersAreJudgedByAnOverrideFromAnotherInstance(t *testing.T) {
 	for override, want := range map[core.Override]string{{Limit: core.FixedWindow(9, time.Hour)}: "200 at", {Ban: true}: "429 at"} {
 		synctest.Test(t, func(t *testing.T) {
-			r, config := newRemote(t), core.Config{Rules: byUser(core.FixedWindow(1, time.Hour)), Queue: core.Queue{MaxWait: 10 * time.Hour}}
-			a, b, start := r.instance(config), r.instance(config), time.Now()
+			r, config := remote.New(t), core.Config{Rules: byUser(core.FixedWindow(1, time.Hour)), Queue: core.Queue{MaxWait: 10 * time.Hour}}
+			a, b, start := newInstance(r, config), newInstance(r, config), time.Now()
 			a.charge(t, a.Counter("", "ann"))
 			time.AfterFunc(500*milli, func() { assert.NoError(t, b.Counter("", "ann").SetOverride(t.Context(), override)) })
 			waited := make(chan error)
@@ -47,7 +48,7 @@ func TestLineAllowsForTheEndOfAnOverride(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				config := core.Config{Rules: byUser(perHour(9)), Queue: core.Queue{MaxWait: 5 * time.Second, PerKey: 2}}
 				if each > 0 {
-					config.Store = &distant{newRemote(t), each}
+					config.Store = remote.NewLink(remote.New(t), each)
 				}
 				a := newApp(config)
 				a.override(t, "ann", core.Override{Limit: perHour(1), For: lasts})

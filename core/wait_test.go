@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -55,18 +56,6 @@ func (w *witness) ends() map[string]int {
 		counts[fmt.Sprint(event.Outcome, " ", event.WaitEnd)]++
 	}
 	return counts
-}
-
-// A distant store is so far away, each way.
-type distant struct {
-	stores.Store
-	each time.Duration
-}
-
-func (d *distant) Apply(ctx context.Context, ops []stores.Op) error {
-	time.Sleep(d.each)
-	defer time.Sleep(d.each)
-	return d.Store.Apply(ctx, ops)
 }
 
 func everybody(limit core.Limit) []core.Rule {
@@ -110,20 +99,15 @@ func TestJobsTakeSlotsInOrderWithNoRefusalReported(t *testing.T) {
 	})
 }
 
-// An uneven store takes 1 to 7 ms, so that calls overtake each other.
-type uneven struct {
-	stores.Store
-	calls atomic.Int64
-}
-
-func (u *uneven) Apply(ctx context.Context, ops []stores.Op) error {
-	time.Sleep(time.Duration(1+u.calls.Add(3)%7) * milli)
-	return u.Store.Apply(ctx, ops)
-}
-
 func TestWaitersDoNotRaceForAnotherRulesRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newApp(core.Config{Store: &uneven{Store: newRemote(t)}, Rules: []core.Rule{
+		store := remote.New(t)
+		var calls atomic.Int64
+		store.SetFault(func(context.Context, []stores.Op) error { // calls take 1 to 7 ms, and overtake each other
+			time.Sleep(time.Duration(1+calls.Add(3)%7) * milli)
+			return nil
+		})
+		a := newApp(core.Config{Store: store, Rules: []core.Rule{
 			{Name: "window", Limit: core.FixedWindow(4, time.Second)}, {Name: "bucket", Limit: core.TokenBucket(4, time.Second, 3)},
 		}})
 		var all sync.WaitGroup
@@ -171,8 +155,8 @@ func TestLongLineMakesAboutOneCallForEachPass(t *testing.T) {
 		"two rules": {[]core.Rule{{Name: "slots", Limit: core.Concurrent(3)}, {Name: "rate", Limit: core.TokenBucket(140, time.Second, 3)}}, 2000},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r, random := newRemote(t), rand.New(rand.NewPCG(1, 2))
-			a := newApp(core.Config{Rules: c.rules, Store: &distant{r, milli / 4}})
+			r, random := remote.New(t), rand.New(rand.NewPCG(1, 2))
+			a := newApp(core.Config{Rules: c.rules, Store: remote.NewLink(r, milli/4)})
 			var all sync.WaitGroup
 			for i := range 1000 {
 				job := time.Duration(random.IntN(40)) * milli
@@ -187,15 +171,15 @@ func TestLongLineMakesAboutOneCallForEachPass(t *testing.T) {
 				}
 			}
 			all.Wait()
-			assert.LessOrEqual(t, len(r.charges()), c.most, name)
+			assert.LessOrEqual(t, len(r.Charges()), c.most, name)
 		})
 	}
 }
 
 func TestLinesWhoseFirstsHaveDifferentLimitsDoNotKeepEachOtherAsking(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, low, high := newRemote(t), core.FixedWindow(1, time.Second), core.FixedWindow(9, time.Second)
-		a := newApp(core.Config{Store: &distant{r, milli / 10}, Rules: []core.Rule{
+		r, low, high := remote.New(t), core.FixedWindow(1, time.Second), core.FixedWindow(9, time.Second)
+		a := newApp(core.Config{Store: remote.NewLink(r, milli/10), Rules: []core.Rule{
 			{Name: "reads", Key: core.Global(), Limit: low}, {Name: "writes", Key: core.Global(), Limit: low},
 		}})
 		reads, writes := a.Counter("reads"), a.Counter("writes")
@@ -205,7 +189,7 @@ func TestLinesWhoseFirstsHaveDifferentLimitsDoNotKeepEachOtherAsking(t *testing.
 			_, err := a.WaitFor(t.Context(), plans[i]...)
 			assert.NoError(t, err)
 		})
-		assert.Less(t, r.callCount(), 20)
+		assert.Less(t, r.Calls(), 20)
 	})
 }
 
@@ -218,10 +202,10 @@ func TestInstancesShareALimitHoweverFarAwayTheyAre(t *testing.T) {
 				const room = 250
 				ctx, cancel := context.WithTimeout(t.Context(), room*limit.Period()/time.Duration(limit.N()))
 				defer cancel()
-				r, passed := newRemote(t), [3]atomic.Int64{}
+				r, passed := remote.New(t), [3]atomic.Int64{}
 				var all sync.WaitGroup
 				for i, each := range []time.Duration{milli / 10, milli / 8, 2*milli + milli/10} {
-					a := newApp(core.Config{Rules: everybody(limit), Store: &distant{r, each}})
+					a := newApp(core.Config{Rules: everybody(limit), Store: remote.NewLink(r, each)})
 					for range workers {
 						all.Go(func() {
 							for _, err := a.Wait(ctx); err == nil; _, err = a.Wait(ctx) {
@@ -245,7 +229,7 @@ func TestInstancesShareALimitHoweverFarAwayTheyAre(t *testing.T) {
 
 func TestLineOnADistantStoreKeepsUpWithAFastLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newApp(core.Config{Rules: everybody(core.TokenBucket(2000, time.Second, 100)), Store: &distant{newRemote(t), 2 * milli}})
+		a := newApp(core.Config{Rules: everybody(core.TokenBucket(2000, time.Second, 100)), Store: remote.NewLink(remote.New(t), 2*milli)})
 		start := time.Now()
 		inOrder(1100, func(int) {
 			_, err := a.Wait(t.Context())
@@ -350,7 +334,7 @@ func TestWaiterHoldsNoQuotaAndARefundWakesIt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			config := core.Config{Rules: []core.Rule{{Name: "few", Limit: core.FixedWindow(1, time.Hour)}, {Name: "many", Limit: core.FixedWindow(9, time.Hour)}}}
 			if shared {
-				config.Store = newRemote(t)
+				config.Store = remote.New(t)
 			}
 			a := newApp(config)
 			first, err := a.Wait(t.Context(), "ann")
@@ -367,8 +351,8 @@ func TestWaiterHoldsNoQuotaAndARefundWakesIt(t *testing.T) {
 
 func TestSlotFreedOnAnotherInstanceIsFound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, config := newRemote(t), core.Config{Rules: byUser(core.Concurrent(1))}
-		a, b := r.instance(config), r.instance(config)
+		r, config := remote.New(t), core.Config{Rules: byUser(core.Concurrent(1))}
+		a, b := newInstance(r, config), newInstance(r, config)
 		time.AfterFunc(1234*milli, a.charge(t, a.Counter("", "ann")).Release)
 		assert.InDelta(t, 1284*milli, b.passTimes(t, 1)[0], float64(50*milli))
 	})
@@ -376,30 +360,26 @@ func TestSlotFreedOnAnotherInstanceIsFound(t *testing.T) {
 
 func TestSlotFreedWhileTheRefusalIsOnItsWayIsNotMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRemote(t)
-		a := newApp(core.Config{Rules: byUser(core.Concurrent(1)), Store: &slowRefusals{r}})
+		r := remote.New(t)
+		r.DelayReplies(func(answered []stores.Op) time.Duration {
+			if answered[0].Result.Allowed {
+				return 0
+			}
+			return 5 * milli
+		})
+		a := newApp(core.Config{Rules: byUser(core.Concurrent(1)), Store: r})
 		time.AfterFunc(milli, a.charge(t, a.Counter("", "ann")).Release)
 		assert.Equal(t, []time.Duration{5 * milli}, a.passTimes(t, 1))
 	})
 }
 
-type slowRefusals struct{ stores.Store }
-
-func (s *slowRefusals) Apply(ctx context.Context, ops []stores.Op) error {
-	err := s.Store.Apply(ctx, ops)
-	if !ops[0].Result.Allowed {
-		time.Sleep(5 * milli)
-	}
-	return err
-}
-
 func TestWaitGoesOnThroughAnOutage(t *testing.T) {
 	for _, limit := range []core.Limit{core.TokenBucket(10, time.Second, 1), core.Concurrent(1)} {
 		synctest.Test(t, func(t *testing.T) {
-			r, seen := newRemote(t), new(witness)
-			a := r.instance(core.Config{Rules: byUser(limit), Outage: core.OutageRefuse, Observers: []core.Observer{seen}})
-			r.failWith(errGone)
-			time.AfterFunc(5*time.Second, r.recover)
+			r, seen := remote.New(t), new(witness)
+			a := newInstance(r, core.Config{Rules: byUser(limit), Outage: core.OutageRefuse, Observers: []core.Observer{seen}})
+			r.FailWith(remote.ErrRefused)
+			time.AfterFunc(5*time.Second, r.Recover)
 			times := a.passTimes(t, 5)
 			assert.True(t, slices.IsSorted(times), times)
 			assert.InDelta(t, 5500*milli, times[0], float64(500*milli))
@@ -412,14 +392,14 @@ func TestWaitGoesOnThroughAnOutage(t *testing.T) {
 func TestWaitThatEndsAtItsDeadlineAlwaysEndsAlike(t *testing.T) {
 	for i := range 40 {
 		synctest.Test(t, func(t *testing.T) {
-			r, seen := newRemote(t), new(witness)
+			r, seen := remote.New(t), new(witness)
 			config := core.Config{Rules: byUser(core.FixedWindow(1, time.Second)), Outage: core.OutageRefuse, Observers: []core.Observer{seen}}
 			if i%2 == 1 {
 				config.Store = r
 			}
 			a := newApp(config)
 			a.charge(t, a.Counter("", "ann"))
-			r.failWith(errGone)
+			r.FailWith(remote.ErrRefused)
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			_, err := a.Wait(ctx, "ann")
@@ -432,11 +412,11 @@ func TestWaitThatEndsAtItsDeadlineAlwaysEndsAlike(t *testing.T) {
 
 func TestSlotOfALaterAttemptSurvivesTheReleaseOfOneThatTimedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRemote(t)
-		a := r.instance(core.Config{Rules: byUser(core.Concurrent(1)), Outage: core.OutageRefuse})
+		r := remote.New(t)
+		a := newInstance(r, core.Config{Rules: byUser(core.Concurrent(1)), Outage: core.OutageRefuse})
 		var mu sync.Mutex
 		var tags []int64
-		r.setFault(func(_ context.Context, ops []stores.Op) error {
+		r.SetFault(func(_ context.Context, ops []stores.Op) error {
 			mu.Lock()
 			defer mu.Unlock()
 			if ops[0].Verb == stores.Charge {
@@ -458,10 +438,10 @@ func TestSlotOfALaterAttemptSurvivesTheReleaseOfOneThatTimedOut(t *testing.T) {
 
 func TestWaitCappedInAnOutageIsNotTakenForTheTrueOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRemote(t)
-		a := r.instance(core.Config{Rules: byUser(core.SlidingWindow(1, time.Hour)), Queue: core.Queue{MaxWait: 5 * time.Minute}})
+		r := remote.New(t)
+		a := newInstance(r, core.Config{Rules: byUser(core.SlidingWindow(1, time.Hour)), Queue: core.Queue{MaxWait: 5 * time.Minute}})
 		require.Equal(t, 1, a.admitted("user=ann", 1))
-		r.failWith(errGone)
+		r.FailWith(remote.ErrRefused)
 		start := time.Now()
 		w := a.get("user=ann")
 		assert.Equal(t, http.StatusTooManyRequests, w.Code)

@@ -6,12 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gin-gonic/gin"
-	"github.com/go-chi/chi/v5"
-	echo4 "github.com/labstack/echo/v4"
-	echo5 "github.com/labstack/echo/v5"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
 )
@@ -41,42 +36,6 @@ func TestStrangersGetNothing(t *testing.T) {
 			assert.Equal(t, status, w.Code)
 			assert.Equal(t, "application/problem+json", w.Header().Get("Content-Type"))
 			assert.Equal(t, status == http.StatusUnauthorized, w.Header().Get("WWW-Authenticate") == "Basic")
-		}
-	}
-}
-
-func TestMountsAnywhereOnEveryRouter(t *testing.T) {
-	d := newDesk(t, hourly(core.IP(), 1))
-	gin.SetMode(gin.TestMode)
-	mux, chiRouter, ginRouter, e4, e5 := http.NewServeMux(), chi.NewRouter(), gin.New(), echo4.New(), echo5.New()
-	stripped := http.StripPrefix("/stripped", d)
-	mux.Handle("/one/route", d)
-	mux.Handle("/tree/", d)
-	mux.Handle("/stripped/", stripped)
-	mux.Handle("/stripped", stripped)
-	chiRouter.Handle("/one/route", d)
-	chiRouter.Mount("/tree", d)
-	chiRouter.Mount("/stripped", stripped)
-	ginRouter.Group("/one").Any("/route", gin.WrapH(d))
-	ginRouter.Any("/tree/*rest", gin.WrapH(d))
-	ginRouter.Any("/stripped", gin.WrapH(stripped))
-	ginRouter.Any("/stripped/", gin.WrapH(stripped))
-	e4.Group("/one").Any("/route", echo4.WrapHandler(d))
-	e4.Any("/tree/*", echo4.WrapHandler(d))
-	e4.Any("/stripped*", echo4.WrapHandler(stripped))
-	e5.Group("/one").Any("/route", echo5.WrapHandler(d))
-	e5.Any("/tree/*", echo5.WrapHandler(d))
-	e5.Any("/stripped*", echo5.WrapHandler(stripped))
-
-	for name, router := range map[string]http.Handler{"ServeMux": mux, "Chi": chiRouter, "Gin": ginRouter, "Echo v4": e4, "Echo v5": e5} {
-		for _, path := range []string{"/one/route", "/tree/", "/stripped", "/stripped/"} {
-			t.Run(name+path, func(t *testing.T) {
-				assert.Contains(t, serve(router, httptest.NewRequest(http.MethodGet, path, nil)).Body.String(), "<h1>Rate limits</h1>")
-				assert.Len(t, decode[state](t, serve(router, httptest.NewRequest(http.MethodGet, path+"?api=state", nil))).Limiters, 1)
-				require.False(t, d.send(2, nil))
-				decode[keyReport](t, serve(router, newPost(path+"?api=reset", resetAddress)))
-				assert.True(t, d.send(1, nil))
-			})
 		}
 	}
 }

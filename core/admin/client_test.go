@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memstore"
 )
 
 func (d *desk) verdicts(query keyQuery) map[string]verdict {
@@ -113,23 +112,9 @@ func TestHeldSlotsAreNotSaidToBeReset(t *testing.T) {
 	assert.False(t, d.send(1, nil))
 }
 
-// A faultyStore calls fault, if that is set, in place of answering.
-type faultyStore struct {
-	memory *memstore.Store
-	fault  atomic.Pointer[func(context.Context, []stores.Op) error]
-}
-
-func (s *faultyStore) Apply(ctx context.Context, ops []stores.Op) error {
-	if fault := s.fault.Load(); fault != nil {
-		if err := (*fault)(ctx, ops); err != nil {
-			return err
-		}
-	}
-	return s.memory.Apply(ctx, ops)
-}
-
-func newFaultyDesk(t *testing.T, timeout time.Duration) (*desk, *faultyStore) {
-	config, store := hourly(core.Header("X-Key"), 1), &faultyStore{memory: memstore.New(memstore.Options{})}
+func newFaultyDesk(t *testing.T, timeout time.Duration) (*desk, *remote.Store) {
+	store := remote.New(t)
+	config := hourly(core.Header("X-Key"), 1)
 	config.Store, config.StoreTimeout = store, timeout
 	return newDesk(t, config), store
 }
@@ -139,12 +124,12 @@ func TestFailedResetSaysWhatBecameOfIt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			d, store := newFaultyDesk(t, time.Second)
 			d.send(1, keyed("a"))
-			store.fault.Store(new(func(_ context.Context, ops []stores.Op) error {
+			store.SetFault(func(_ context.Context, ops []stores.Op) error {
 				if ops[0].Verb == stores.Peek {
 					return nil
 				}
 				return cause
-			}))
+			})
 			assert.Contains(t, d.post("reset", byText("a")).Body.String(), want)
 			assert.False(t, d.send(1, keyed("a")))
 		})
@@ -156,7 +141,10 @@ func TestHungStoreIsNotShownAsUp(t *testing.T) {
 		d, store := newFaultyDesk(t, time.Minute)
 		require.Equal(t, "up", d.shown().Store.Status)
 		goOn := make(chan struct{})
-		store.fault.Store(new(func(ctx context.Context, _ []stores.Op) error { <-goOn; return ctx.Err() }))
+		store.SetFault(func(ctx context.Context, _ []stores.Op) error {
+			<-goOn
+			return ctx.Err()
+		})
 		time.Sleep(checkEvery)
 		start := time.Now()
 		assert.Equal(t, "silent", d.shown().Store.Status)

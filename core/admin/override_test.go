@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -12,8 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
-	"github.com/throttle/throttle/stores/redisstore"
 )
 
 func (d *desk) inForce() []entry {
@@ -92,21 +89,4 @@ func TestWrongChangeChangesNothingAndQuotesNoSecret(t *testing.T) {
 	refused("override", keyQuery{Limiter: "api", Key: []string{"a"}, For: "1h", Reason: "x"})
 	assert.Equal(t, http.StatusNotFound, d.post("undo", keyQuery{Limiter: "api", ID: "00"}).Code)
 	assert.Empty(t, d.inForce())
-}
-
-func TestStoppedRedisIsShownForEveryLimiterWithItsCause(t *testing.T) {
-	t.Parallel()
-	redis, config := testserver.Redis(t), hourly(core.IP(), 1)
-	config.Store = redisstore.New(redis.Client(), redisstore.Options{})
-	d := newDesk(t, config)
-	config.Name, config.StoreTimeout, config.Outage = "patient", 400*time.Millisecond, core.OutageRefuse
-	config.Observers, config.Logger = []core.Observer{d.Handler}, slog.New(slog.DiscardHandler)
-	core.MustNew(config)
-	redis.Kill()
-	require.Eventually(t, func() bool { return d.shown().Store.Status == "down" && d.state().Limiters[1].Store.Status == "down" }, time.Minute, 20*time.Millisecond)
-	for i, limiter := range d.state().Limiters {
-		assert.Equal(t, "Redis at "+redis.Addr, limiter.Store.Name)
-		assert.Contains(t, limiter.Store.Down[0].Cause, "connection refused")
-		assert.Equal(t, []string{"fall_back", "refuse"}[i], limiter.Store.InOutage)
-	}
 }

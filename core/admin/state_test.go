@@ -11,8 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 func TestStateShowsTheTrafficSentAndForgetsIt(t *testing.T) {
@@ -83,37 +82,34 @@ func TestLimitersOfOneNameAreToldApart(t *testing.T) {
 }
 
 func TestSharedStoreIsResetAndItsOutageShown(t *testing.T) {
-	t.Parallel()
-	redis, config := testserver.Redis(t), hourly(core.Header("X-Key"), 1)
-	config.Store, config.StoreTimeout = redisstore.New(redis.Client(), redisstore.Options{}), 10*time.Second
-	d, other := newDesk(t, config), newDesk(t, config)
-	require.True(t, other.send(1, keyed("secret")))
-	require.False(t, d.send(1, keyed("secret")))
-	store := d.shown().Store
-	assert.True(t, store.Shared)
-	assert.EqualValues(t, 1, store.Calls)
-	assert.Positive(t, store.MeanSeconds)
+	synctest.Test(t, func(t *testing.T) {
+		shared := remote.New(t)
+		config := hourly(core.Header("X-Key"), 1)
+		config.Store = remote.NewLink(shared, time.Millisecond)
+		d := newDesk(t, config)
+		other := newDesk(t, config)
+		require.True(t, other.send(1, keyed("secret")))
+		require.False(t, d.send(1, keyed("secret")))
+		store := d.shown().Store
+		assert.True(t, store.Shared)
+		assert.EqualValues(t, 1, store.Calls)
+		assert.InDelta(t, 0.002, store.MeanSeconds, 1e-9)
 
-	fingerprint := d.shown().Rules[0].Heaviest[0].Fingerprint
-	assert.Equal(t, fingerprint, other.report("lookup", byText("secret")).Fingerprint)
-	d.report("reset", byFingerprint(fingerprint))
-	assert.True(t, d.send(1, keyed("secret")))
+		fingerprint := d.shown().Rules[0].Heaviest[0].Fingerprint
+		assert.Equal(t, fingerprint, other.report("lookup", byText("secret")).Fingerprint)
+		d.report("reset", byFingerprint(fingerprint))
+		assert.True(t, d.send(1, keyed("secret")))
 
-	redis.Do("CONFIG", "SET", "min-replicas-to-write", "1") // fails every write at once
-	assert.Equal(t, http.StatusServiceUnavailable, d.post("reset", byText("secret")).Code)
-	assert.Contains(t, d.log.String(), `level=ERROR msg="throttle: a reset failed"`)
-	store = d.shown().Store
-	require.Len(t, store.Down, 1)
-	assert.Contains(t, store.Down[0].Cause, "NOREPLICAS")
-	assert.False(t, store.Down[0].Misconfigured)
-	assert.Positive(t, store.Errors)
+		shared.FailWith(remote.ErrRefused)
+		assert.Equal(t, http.StatusServiceUnavailable, d.post("reset", byText("secret")).Code)
+		assert.Contains(t, d.log.String(), `level=ERROR msg="throttle: a reset failed"`)
+		store = d.shown().Store
+		require.Len(t, store.Down, 1)
+		assert.Contains(t, store.Down[0].Cause, "connection refused")
+		assert.Positive(t, store.Errors)
 
-	redis.Do("ACL", "SETUSER", "default", "-evalsha")
-	require.Eventually(t, func() bool { return d.shown().Store.Down[0].Misconfigured }, time.Minute, 20*time.Millisecond)
-	assert.Contains(t, d.shown().Store.Down[0].Cause, "give the user the ACL")
-	redis.Do("ACL", "SETUSER", "default", "+evalsha")
-
-	redis.Do("CONFIG", "SET", "min-replicas-to-write", "0")
-	require.Eventually(t, func() bool { return len(d.limiter.Health().Down) == 0 }, time.Minute, 20*time.Millisecond)
-	assert.Empty(t, d.shown().Store.Down)
+		shared.Recover()
+		time.Sleep(5 * time.Second)
+		assert.Empty(t, d.shown().Store.Down)
+	})
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident"
 )
@@ -17,18 +16,17 @@ func ExampleUsername() {
 		Key:   core.Join(ident.Username(core.Field("username")), core.IP()),
 		Limit: core.SlidingWindow(2, 5*time.Minute),
 	}}})
-	login := chithrottle.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(http.StatusUnauthorized)
-	}))
 
 	for _, body := range []string{`{"username":"admin"}`, `{"username":" Ádmin "}`, `{"username":"ＡＤＭＩＮ"}`} {
 		response := httptest.NewRecorder()
-		login.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/login", strings.NewReader(body)))
+		r := httptest.NewRequest(http.MethodPost, "/login", strings.NewReader(body))
+		// In an application, an adapter's Middleware makes this call.
+		limiter.Admit(response, core.NewRequest(r, nil, nil))
 		fmt.Println(response.Code)
 	}
 	// Output:
-	// 401
-	// 401
+	// 200
+	// 200
 	// 429
 }
 

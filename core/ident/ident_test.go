@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident"
+	"github.com/throttle/throttle/internal/testkit/plain"
 )
 
 const (
@@ -35,7 +35,7 @@ func serve(t *testing.T, wrap func(core.Key) core.Key) func(attempt) (status int
 	limiter := core.MustNew(core.Config{Rules: []core.Rule{
 		{Key: wrap(core.Field("username")), Limit: core.SlidingWindow(1, time.Hour)},
 	}})
-	server := httptest.NewServer(chithrottle.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(plain.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, err := io.Copy(w, r.Body)
 		assert.NoError(t, err)
 	})))

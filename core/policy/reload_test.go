@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
@@ -15,13 +16,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/core/internal/metrics"
 	"github.com/throttle/throttle/core/policy"
-	"github.com/throttle/throttle/core/prommetrics"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/memstore"
 )
@@ -159,24 +159,18 @@ func TestWatchSurvivesEveryWayOfSaving(t *testing.T) {
 	})
 }
 
-func TestMetricsHaveTheVersionAndTheError(t *testing.T) {
-	a := load(t, hourly(1))
-	collector, version := prommetrics.NewPolicyCollector(a), a.Version()
-	expect := func(reason string, failed int) {
-		assert.NoError(t, testutil.CollectAndCompare(collector, strings.NewReader(fmt.Sprintf(`
-# HELP throttle_policy_info Always 1, with the hash of the policy file in force.
-# TYPE throttle_policy_info gauge
-throttle_policy_info{file=%q,version=%q} 1
-# HELP throttle_policy_reload_failed 1 while the policy file is wrong and the last good limits stay, with the reason.
-# TYPE throttle_policy_reload_failed gauge
-throttle_policy_reload_failed{error=%.200q,file=%[1]q} %[4]d
-`, a.path, version, reason, failed))))
-	}
-	expect("", 0)
-	expect(a.reload(api("limt: 1/s")).Error(), 1)
-	problems, err := testutil.CollectAndLint(collector)
-	require.NoError(t, err)
-	assert.Empty(t, problems)
+// A meter keeps the counts that prommetrics and otelthrottle export.
+type meter struct{ set metrics.Set }
+
+func (m *meter) Observe(limiter *core.Limiter) core.Hooks {
+	return m.set.Observe(limiter, func(*metrics.Metric, string) func(context.Context, float64) {
+		return func(context.Context, float64) {}
+	})
+}
+
+func (m *meter) series() (count int) {
+	m.set.Collect(func(*metrics.Metric, float64, ...string) { count++ })
+	return count
 }
 
 func TestAThousandReloadsUnderTraffic(t *testing.T) {
@@ -199,9 +193,12 @@ func TestAThousandReloadsUnderTraffic(t *testing.T) {
 	for name, store := range map[string]stores.Store{"memory": memory(), "shared": struct{ stores.Store }{memory()}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { // which fails if a goroutine is left
-				a, metrics := load(t, version(0)), prommetrics.New()
+				a := load(t, version(0))
+				counts := new(meter)
 				var err error
-				a.Policy, err = policy.Load(a.path, policy.Options{Store: store, Observers: []core.Observer{metrics}, Logger: slog.New(slog.DiscardHandler)})
+				a.Policy, err = policy.Load(a.path, policy.Options{
+					Store: store, Observers: []core.Observer{counts}, Logger: slog.New(slog.DiscardHandler),
+				})
 				require.NoError(t, err)
 				var admitted atomic.Int64
 				var before int64
@@ -219,12 +216,13 @@ func TestAThousandReloadsUnderTraffic(t *testing.T) {
 					assert.NoError(t, a.Reload())
 					traffic.Wait()
 					if i == 100 {
-						before, series = heap(), testutil.CollectAndCount(metrics)
+						before = heap()
+						series = counts.series()
 					}
 				}
 				assert.EqualValues(t, limit, admitted.Load())
 				assert.Less(t, heap()-before, int64(200<<10), "a kept file or rule set would take over 1 KiB")
-				assert.Equal(t, series, testutil.CollectAndCount(metrics))
+				assert.Equal(t, series, counts.series())
 				runtime.KeepAlive(a)
 			})
 		})

@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"time"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident"
 	"github.com/throttle/throttle/core/preset"
@@ -14,11 +13,12 @@ import (
 
 func ExampleLogin() {
 	limiter := core.MustNew(preset.Login(ident.Username(core.Field("username")), preset.LoginOptions{}))
-	login := chithrottle.Middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 
 	for _, spelling := range []string{"admin", "Admin", "ADMIN", "+admin+", "ádmin", "ａｄｍｉｎ"} {
 		w := httptest.NewRecorder()
-		login.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/login?username="+spelling, nil))
+		r := httptest.NewRequest(http.MethodPost, "/login?username="+spelling, nil)
+		// In an application, an adapter's Middleware makes this call.
+		limiter.Admit(w, core.NewRequest(r, nil, nil))
 		fmt.Print(w.Code, " ")
 	}
 	// Output: 200 200 200 200 200 429

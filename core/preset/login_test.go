@@ -12,18 +12,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/device"
 	"github.com/throttle/throttle/core/ident"
 	"github.com/throttle/throttle/core/preset"
+	"github.com/throttle/throttle/internal/testkit/plain"
 )
 
 // newDeviceSite answers 200 to every password, and marks a device after a right one.
 func newDeviceSite(t *testing.T, options preset.LoginOptions) site {
 	options.Devices = device.MustNew(device.Options{Secrets: []string{"0123456789abcdef"}, Normalize: ident.NormalizeUsername})
 	limiter := core.MustNew(preset.Login(account, options))
-	return site{chithrottle.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return site{plain.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("password") == "right" {
 			assert.NoError(t, preset.LoginSucceeded(w, r, limiter, options.Devices, r.FormValue("name")))
 		}
@@ -84,7 +84,7 @@ func TestLoginSucceededNamesTheSettingThatItNeeds(t *testing.T) {
 
 func TestResettingAnAddressLetsItsOwnerIn(t *testing.T) {
 	limiter := core.MustNew(preset.Login(account, preset.LoginOptions{}))
-	s := site{chithrottle.Middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))}
+	s := site{plain.Middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))}
 	for _, client := range []string{owner, "2001:db8::1"} {
 		require.Equal(t, 5, s.passed(6, client, "name=admin"))
 		require.NoError(t, limiter.Counter("account-address", " Admin ", client).Reset(t.Context()))

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,12 +16,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/challenge"
 	"github.com/throttle/throttle/core/ident"
-	"github.com/throttle/throttle/core/ident/phone"
 	"github.com/throttle/throttle/core/preset"
+	"github.com/throttle/throttle/internal/testkit/plain"
 	"github.com/throttle/throttle/stores/memstore"
 )
 
@@ -34,7 +32,7 @@ type site struct{ http.Handler }
 
 // newSite answers 204 to the right password, and 200 to anything else.
 func newSite(config core.Config) site {
-	return site{chithrottle.Middleware(core.MustNew(config))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return site{plain.Middleware(core.MustNew(config))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("password") == "right" {
 			w.WriteHeader(http.StatusNoContent)
 		}
@@ -141,9 +139,15 @@ func TestQuotaHeadersRevealNobodysAttemptsOnAnAccount(t *testing.T) {
 	}
 }
 
+// lastTenDigits stands in for package phone, which would put its numbering plans in applications' go.sum.
+func lastTenDigits(number string) (string, error) {
+	digits := strings.NewReplacer("-", "", " ", "", "(", "", ")", "").Replace(number)
+	return digits[len(digits)-10:], nil
+}
+
 func TestOneTimeCode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSite(preset.OneTimeCode(phone.Number(core.Field("phone"), "US")))
+		s := newSite(preset.OneTimeCode(core.Identity(core.Field("phone"), lastTenDigits)))
 		eachMinute := func(client string) (passed int) {
 			for i := range 30 {
 				time.Sleep(time.Minute)
@@ -186,8 +190,8 @@ func TestAKeyThatCountsEachSpellingApartIsAnError(t *testing.T) {
 			assert.ErrorContains(t, err, "ident.Username")
 		}
 	}
-	_, err := core.New(preset.OneTimeCode(phone.Number(core.Field("phone"), "XX")))
-	assert.ErrorContains(t, err, `"XX"`)
+	_, err := core.New(preset.OneTimeCode(ident.Username(core.Field("a..b"))))
+	assert.ErrorContains(t, err, `"a..b"`, "a key's own error is kept")
 }
 
 func TestRuleEditsOneConfigAlone(t *testing.T) {
@@ -196,11 +200,4 @@ func TestRuleEditsOneConfigAlone(t *testing.T) {
 	assert.Equal(t, 3, newSite(config).passed(10, owner, ""))
 	assert.Equal(t, 10, newSite(preset.API()).passed(10, owner, ""))
 	assert.Panics(t, func() { preset.Rule(&config, "account") })
-}
-
-func TestPresetsLinkNoPhoneData(t *testing.T) {
-	linked, err := exec.Command("go", "list", "-deps", ".").Output()
-	require.NoError(t, err)
-	assert.Contains(t, string(linked), "throttle/core\n")
-	assert.NotContains(t, string(linked), "phonenumbers")
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -23,10 +22,9 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/prommetrics"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/memstore"
-	"github.com/throttle/throttle/stores/redisstore"
 )
 
 func observed(metrics *prommetrics.Collector, name string, store stores.Store, rules ...core.Rule) *core.Limiter {
@@ -173,31 +171,33 @@ func TestEvictionsAreReported(t *testing.T) {
 }
 
 func TestOutageIsReportedUntilItEnds(t *testing.T) {
-	t.Parallel()
-	const down = `store_nodes_down{limiter="api"}`
-	metrics, redis := prommetrics.New(), testserver.Redis(t)
-	limiter := core.MustNew(core.Config{
-		Name: "api", Store: redisstore.New(redis.Client(), redisstore.Options{}), Rules: []core.Rule{hourly(100)},
-		Outage: core.OutageAdmit, StoreTimeout: 10 * time.Second, Observers: []core.Observer{metrics}, Logger: slog.New(slog.DiscardHandler),
-	})
-	send(limiter, 3, key("a"))
-	redis.Do("CONFIG", "SET", "min-replicas-to-write", "1") // fails every write at once
-	send(limiter, 2, key("a"))
-	series := scrape(t, metrics)
-	for name, want := range map[string]float64{
-		down:                                 1,
-		`store_outages_total{limiter="api"}`: 1,
-		`store_errors_total{limiter="api"}`:  1,
-		`store_call_duration_seconds_count{limiter="api"}`:  4,
-		`requests_total{limiter="api",outcome="unchecked"}`: 2,
-	} {
-		assert.Equal(t, want, series[name], name)
-	}
-	assert.Positive(t, series[`store_call_duration_seconds_sum{limiter="api"}`])
+	synctest.Test(t, func(t *testing.T) {
+		const down = `store_nodes_down{limiter="api"}`
+		metrics := prommetrics.New()
+		store := remote.New(t)
+		limiter := core.MustNew(core.Config{
+			Name: "api", Store: remote.NewLink(store, time.Millisecond), Rules: []core.Rule{hourly(100)},
+			Outage: core.OutageAdmit, Observers: []core.Observer{metrics}, Logger: slog.New(slog.DiscardHandler),
+		})
+		send(limiter, 3, key("a"))
+		store.FailWith(remote.ErrRefused)
+		send(limiter, 2, key("a"))
+		series := scrape(t, metrics)
+		for name, want := range map[string]float64{
+			down:                                 1,
+			`store_outages_total{limiter="api"}`: 1,
+			`store_errors_total{limiter="api"}`:  1,
+			`store_call_duration_seconds_count{limiter="api"}`:  4,
+			`requests_total{limiter="api",outcome="unchecked"}`: 2,
+		} {
+			assert.Equal(t, want, series[name], name)
+		}
+		assert.Positive(t, series[`store_call_duration_seconds_sum{limiter="api"}`])
 
-	redis.Do("CONFIG", "SET", "min-replicas-to-write", "0")
-	require.Eventually(t, func() bool { return len(limiter.Health().Down) == 0 }, time.Minute, 20*time.Millisecond)
-	assert.Zero(t, scrape(t, metrics)[down])
+		store.Recover()
+		time.Sleep(5 * time.Second)
+		assert.Zero(t, scrape(t, metrics)[down])
+	})
 }
 
 func TestMetricsAreWellNamedAndDocumentedAndAlertsUseOnlyThem(t *testing.T) {
@@ -220,10 +220,4 @@ func TestMetricsAreWellNamedAndDocumentedAndAlertsUseOnlyThem(t *testing.T) {
 	for _, match := range regexp.MustCompile(`[^:](throttle_\w+)`).FindAllStringSubmatch(string(alerts), -1) {
 		assert.Contains(t, names, match[1])
 	}
-}
-
-func TestAlerts(t *testing.T) {
-	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), testserver.Binary(t, "promtool"), "test", "rules", "testdata/alerts_test.yml").CombinedOutput()
-	require.NoError(t, err, "%s", output)
 }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/plain"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -26,7 +26,7 @@ func limited(limit core.Limit, config core.Config) http.Handler {
 	config.Rules = []core.Rule{{Limit: limit, Cost: func(r core.Request) (int, error) {
 		return strconv.Atoi(cmp.Or(r.HTTP().FormValue("cost"), "1"))
 	}}}
-	return chithrottle.Middleware(core.MustNew(config))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	return plain.Middleware(core.MustNew(config))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		work, _ := time.ParseDuration(r.FormValue("work"))
 		time.Sleep(work)
 	}))
@@ -220,7 +220,7 @@ func TestRefusalWhileAChargeMayBeRefunded(t *testing.T) {
 	for status, want := range map[int][]int{500: {200, 200}, 200: {429, 429}} {
 		inBubble(t, fmt.Sprint(status), func(t *testing.T) {
 			limiter := core.MustNew(core.Config{Rules: []core.Rule{{Limit: core.FixedWindow(2, time.Hour), RefundIf: func(status int) bool { return status == 500 }}}})
-			handler := chithrottle.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handler := plain.Middleware(limiter)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if r.URL.RawQuery == "slow" {
 					time.Sleep(2 * time.Second)
 					w.WriteHeader(status)

@@ -14,9 +14,8 @@ import (
 	_ "github.com/throttle/throttle/core/otelthrottle"
 	_ "github.com/throttle/throttle/core/policy"
 	_ "github.com/throttle/throttle/core/retry"
-	_ "github.com/throttle/throttle/tests"
-	_ "github.com/throttle/throttle/internal/testkit/frameworks"
 	_ "github.com/throttle/throttle/internal/testkit/testserver"
 	_ "github.com/throttle/throttle/stores/redisstore"
 	_ "github.com/throttle/throttle/stores/storetest"
+	_ "github.com/throttle/throttle/tests/frameworks"
 )

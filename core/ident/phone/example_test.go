@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"time"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident/phone"
 )
@@ -16,11 +15,12 @@ func ExampleNumber() {
 		Key:   phone.Number(core.Field("phone"), "CN"),
 		Limit: core.SlidingWindow(1, time.Minute),
 	}}})
-	sendCode := chithrottle.Middleware(cooldown)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 
 	for _, number := range []string{"138-0013-8000", "08613800138000", "%2B12025550100", "abc"} {
 		response := httptest.NewRecorder()
-		sendCode.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/send-code?phone="+number, nil))
+		r := httptest.NewRequest(http.MethodPost, "/send-code?phone="+number, nil)
+		// In an application, an adapter's Middleware makes this call.
+		cooldown.Admit(response, core.NewRequest(r, nil, nil))
 		fmt.Println(response.Code)
 	}
 	// Output:

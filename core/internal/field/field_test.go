@@ -7,7 +7,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -17,43 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core/internal/field"
+	"github.com/throttle/throttle/internal/testkit/messages"
 )
 
-const (
-	mebibyte      = 1 << 20
-	jsonType      = "application/json"
-	formType      = "application/x-www-form-urlencoded"
-	multipartType = "multipart/form-data; boundary=B"
-)
-
-type message struct{ method, query, contentType, body string }
-
-func post(contentType, body string) message {
-	return message{method: http.MethodPost, contentType: contentType, body: body}
-}
-
-func (m message) withQuery(query string) message {
-	m.query = query
-	return m
-}
-
-func (m message) request() *http.Request {
-	r := httptest.NewRequest(m.method, "/", strings.NewReader(m.body))
-	r.URL.RawQuery = m.query
-	if m.contentType != "" {
-		r.Header.Set("Content-Type", m.contentType)
-	}
-	return r
-}
-
-// parts builds a multipart body from pairs of Content-Disposition parameters and content.
-func parts(pairs ...string) string {
-	var body strings.Builder
-	for i := 0; i < len(pairs); i += 2 {
-		body.WriteString("--B\r\nContent-Disposition: form-data; " + pairs[i] + "\r\n\r\n" + pairs[i+1] + "\r\n")
-	}
-	return body.String() + "--B--\r\n"
-}
+const mebibyte = 1 << 20
 
 func chunked(r *http.Request) *http.Request {
 	r.ContentLength, r.TransferEncoding = -1, []string{"chunked"}
@@ -61,142 +27,6 @@ func chunked(r *http.Request) *http.Request {
 }
 
 // accepted lists requests by the field's name and the value that Read must find.
-var accepted = []struct {
-	name, want string
-	messages   []message
-}{
-	{"username", "admin", []message{
-		{method: http.MethodGet, query: "username=admin"},
-		{method: http.MethodGet, query: "UserName=%61dmin&bad=%zz&a;b"},
-		{method: http.MethodGet, contentType: "application/xml", query: "username=admin"},
-		{method: http.MethodGet, contentType: jsonType, body: `{"username":"admin"}`},
-		{method: http.MethodDelete, contentType: multipartType, body: parts(`name="username"`, "admin")},
-		post(jsonType, `{"password":"x","username":"admin","other":{"username":"decoy"},"list":[1e999]}`),
-		post(jsonType, "\ufeff \r\n{\"\\u0075sername\" : \"\\u0061dmin\"}\r\n"),
-		post(jsonType, `{"uſername":"admin"}`),
-		post(jsonType, `{"a\/b\/\/c":"}\"\\","\ud83c\udf38":[{"]":"["}],"user":"ann","n":-1 , "username":"admin"}`),
-		post(jsonType, `{"username":"admin","https:\/\/example.com\/":1,"App\\User":2,"C:\\":3,"Size (\")":4,"a\nb":":)"}`),
-		post(jsonType, `{"username":"admin","user":{"\/":"x"},"note":"{\"a\":\"\ud83c\"}","at":"::1"}`),
-		post(jsonType, `{`+strings.Repeat(`"tag":1,`, 2*field.MaxRepeats)+`"username":"admin"}`),
-		post(formType, "username=&username=admin").withQuery("username="),
-		post(jsonType, `{"username":"admin","USERNAME":"admin","username":null}`),
-		post(jsonType, `{"username":"admin"}`).withQuery("username=admin"),
-		post("Application/JSON; charset=ISO-8859-1", `{"username":"admin"}`),
-		post("application/json; utf-8", `{"username":"admin"}`),
-		post("application/vnd.api+json", `{"username":"admin"}`),
-		post("text/plain;charset=UTF-8", `{"username":"admin"}`),
-		post("", `{"username":"admin"}`),
-		post(formType, `{"username":"admin","password":"100%;&a=b"}`),
-		post(formType+"; charset=UTF-8", "password=%7B&username=admin"),
-		post(formType, "username=admin&username=admin&password=100%"),
-		post(multipartType, parts(`name="username"`, "admin", `name="photo"; filename="a.png"`, "\x89PNG")),
-		post(multipartType, parts(`name="username"; filename="a"`, "decoy", `name="username"; filename=""`, "admin")),
-		post(multipartType, parts("name*=UTF-8''%75sername\r\nContent-Transfer-Encoding: quoted-printable", "=61dmin")),
-		post("image/png", "\x89PNG").withQuery("username=admin"),
-		post(jsonType, "").withQuery("username=admin"),
-	}},
-	{"username", "", []message{
-		{method: http.MethodGet},
-		post(jsonType, `{"username":null}`),
-		post(jsonType, `[{"username":"admin"}]`),
-		post(jsonType, `{"user":{"username":"admin"}}`),
-		post("text/plain", "username=admin"),
-	}},
-	{"user.email", "a@b.c", []message{
-		post(jsonType, `{"email":"decoy","user":{"email":"a@b.c"}}`),
-		post(jsonType, `{"user":{"email":"a@b.c"},"USER":{"age":3},"user":null}`),
-		post(jsonType, `{"user.email":"a@b.c"}`),
-		post(formType, "user.email=a@b.c&user=ann"),
-		post(formType, "user%5Bemail%5D=a@b.c"),
-		post(formType, "email=a@b.c"),
-		post(formType, `user={"email":"a@b.c"}`),
-	}},
-	{"id", "42", []message{
-		post(jsonType, `{"id":42}`), post(jsonType, `{"id":"42"}`), post(jsonType, `{"id":42.0}`),
-		post(jsonType, `{"id":4.2e1}`), post(jsonType, `{"id":420E-1,"ID":42}`).withQuery("id=42"),
-	}},
-	{"id", "0", []message{post(jsonType, `{"id":-0}`), post(jsonType, `{"id":-0.0}`)}},
-	{"id", "9007199254740993", []message{post(jsonType, `{"id":9007199254740993}`)}},
-	{"id", "+042", []message{post(formType, "id=%2B042"), post(jsonType, `{"id":"+042"}`)}},
-}
-
-// refused lists requests by the field's name, the status and the cause given.
-var refused = []struct {
-	name     string
-	status   int
-	cause    string
-	messages []message
-}{
-	{"username", 400, "different values", []message{
-		post(jsonType, `{"username":"decoy","USERNAME":"admin"}`),
-		post(jsonType, `{"username":"decoy","username":"admin"}`),
-		post(jsonType, `{"username":"decoy","uſername":"admin"}`),
-		post(jsonType, `{"username":"admin"}`).withQuery("username=decoy"),
-		post(formType, "username=admin").withQuery("username=decoy"),
-		post(formType, "username=decoy&Username=admin"),
-		post(formType, `{"username":"admin","x":"&username=decoy&"}`),
-		post("text/plain", `{"username":"admin"}`).withQuery("username=decoy"),
-		post(multipartType, parts(`name="username"`, "admin")).withQuery("USERNAME=decoy"),
-		post(multipartType, parts(`name="username"`, "decoy", `name="username"`, "admin")),
-		{method: http.MethodGet, query: "username=decoy", contentType: jsonType, body: `{"username":"admin"}`},
-	}},
-	// Each of these fools one of the codecs that Gin can be built with.
-	{"username", 400, "different values", []message{
-		post(jsonType, `{"username":"decoy","\u0075ser":"admin"}`),
-		post(jsonType, `{"username":"decoy","\u0055SERN":"admin"}`),
-		post(jsonType, `{"username":"decoy","\u523a`+"\u4e23\u4e1b\u4e00\U000fcb74\U000bb7b4"+`":"admin"}`),
-	}},
-	{"user.email", 400, "different values", []message{
-		post(jsonType, `{"user":{"email":"decoy","emaİl":"admin"}}`),
-		post(jsonType, `{"user":{"email":"decoy","\u0065":"admin"}}`),
-		post(formType, `email=decoy&user={"emaİl":"admin"}`),
-	}},
-	{"username", 400, "read differently", []message{
-		post(jsonType, `{"username":"decoy","\/":0,":{":{"x":"","username":"admin"}}`),
-		post(jsonType, `{"username":"decoy","user":{"\/":0,":0},":":\"x","username":"admin"}}`),
-		post(jsonType, `{"username":"decoy","user":{"\n\\" :0," :0},":":\"x","username":"admin"}}`),
-		// The backslash is the last byte of goccy/go-json's first buffer.
-		post(jsonType, `{"username":"decoy","user":{"`+strings.Repeat("p", 481)+`\":0},":":\"x","username":"admin"}}`),
-		post(jsonType, `{"username":"decoy","\ud800":0}`), post(jsonType, `{"username":"decoy","user":{"\uDC00":0}}`),
-	}},
-	{"username", 400, "too many times", []message{post(formType, strings.Repeat("username=admin&", field.MaxRepeats+1))}},
-	{"user_name", 400, "different values", []message{post(formType, "user_name=decoy&UserName=admin")}},
-	{"user.email", 400, "different values", []message{
-		post(jsonType, `{"user":{"email":"decoy"},"User":{"email":"admin"}}`),
-		post(formType, "user.email=decoy&email=admin"),
-		post(formType, `user.email=decoy&user=%C2%A0{"EMAIL":"admin"}`),
-	}},
-	{"username", 400, "malformed or followed", []message{
-		post(jsonType, `{"username":"decoy"}{"username":"admin"}`),
-		post(jsonType, `{"username":"admin",`),
-		post(jsonType, "username=admin"),
-		post(jsonType, "\xff\xfe{\x00}\x00"),
-		post(jsonType, strings.Repeat(`{"a":`, 20_000)),
-		post(formType, `{"username":"admin"}&username=decoy`),
-		post(multipartType, `{"username":"admin"}`+"\r\n"+parts(`name="username"`, "decoy")),
-	}},
-	{"username", 400, "string or a number", []message{
-		post(jsonType, `{"username":["admin"]}`), post(jsonType, `{"username":{"$ne":""}}`), post(jsonType, `{"username":true}`),
-	}},
-	{"id", 400, "out of range", []message{post(jsonType, `{"id":1e999999999}`), post(jsonType, `{"id":18446744073709551658}`)}},
-	{"username", 400, "multipart", []message{
-		post("multipart/form-data", parts(`name="username"`, "admin")),
-		post(multipartType, strings.TrimSuffix(parts(`name="username"`, "admin"), "--B--\r\n")),
-	}},
-	{"username", 415, "Content-Type", []message{
-		post("application/xml", "<a><username>admin</username></a>").withQuery("username=decoy"),
-		post("text/xml; charset=utf-8", "<a><username>admin</username></a>"),
-		post("application/xml +json", `{"username":"decoy","x":"<a><username>admin</username></a>"}`),
-		post("application/yaml", "username: admin"),
-		post("application/x-yaml", `{"username":"admin"}`),
-		post("application/toml", `username = "admin"`),
-		post("application/msgpack", "\x81\xa8username\xa5admin"),
-		post("application/bson", "\x19\x00\x00\x00\x02username\x00\x06\x00\x00\x00admin\x00\x00"),
-		post("application/x-protobuf", "\x0a\x05admin"),
-		post("multipart/mixed; boundary=B", parts(`name="username"`, "admin")),
-	}},
-}
-
 func assertRefusal(t *testing.T, err error, status int, cause string) {
 	t.Helper()
 	var refusal *field.Error
@@ -219,17 +49,17 @@ func assertAdmin(t *testing.T, r *http.Request, maxBytes int64) {
 }
 
 func TestAccepted(t *testing.T) {
-	for _, c := range accepted {
-		for _, m := range c.messages {
-			requests := []*http.Request{m.request()}
-			if m.body != "" {
-				requests = append(requests, chunked(m.request()))
+	for _, c := range messages.Accepted {
+		for _, m := range c.Messages {
+			requests := []*http.Request{m.Request()}
+			if m.Body != "" {
+				requests = append(requests, chunked(m.Request()))
 			}
 			for _, r := range requests {
-				got, err := field.Read(r, c.name, mebibyte)
+				got, err := field.Read(r, c.Name, mebibyte)
 				assert.NoError(t, err, "%q", m)
-				assert.Equal(t, c.want, got, "%q", m)
-				assertBody(t, m.body, r)
+				assert.Equal(t, c.Want, got, "%q", m)
+				assertBody(t, m.Body, r)
 				assert.Nil(t, r.Form, "the handler parses the form itself")
 			}
 		}
@@ -237,21 +67,21 @@ func TestAccepted(t *testing.T) {
 }
 
 func TestRefused(t *testing.T) {
-	for _, c := range refused {
-		for _, m := range c.messages {
-			t.Run(c.cause, func(t *testing.T) {
-				r := m.request()
-				got, err := field.Read(r, c.name, mebibyte)
+	for _, c := range messages.Refused {
+		for _, m := range c.Messages {
+			t.Run(c.Cause, func(t *testing.T) {
+				r := m.Request()
+				got, err := field.Read(r, c.Name, mebibyte)
 				assert.Empty(t, got)
-				assertRefusal(t, err, c.status, c.cause)
-				assertBody(t, m.body, r)
+				assertRefusal(t, err, c.Status, c.Cause)
+				assertBody(t, m.Body, r)
 			})
 		}
 	}
 }
 
 func TestContentEncoding(t *testing.T) {
-	r := post(jsonType, `{"username":"admin"}`).request()
+	r := messages.Post(messages.JSONType, `{"username":"admin"}`).Request()
 	r.Header.Set("Content-Encoding", "Identity")
 	assertAdmin(t, r, mebibyte)
 	r.Header.Add("Content-Encoding", "gzip")
@@ -260,42 +90,42 @@ func TestContentEncoding(t *testing.T) {
 	_, err := field.Read(r, "username", mebibyte)
 	assertRefusal(t, err, 415, "compressed")
 
-	r = post(formType, "\x1f\x8b&username=decoy").request()
+	r = messages.Post(messages.FormType, "\x1f\x8b&username=decoy").Request()
 	r.Header.Set("Content-Encoding", "GZIP")
 	_, err = field.Read(r, "username", mebibyte)
 	assertRefusal(t, err, 415, "compressed")
 }
 
 // manyMembers returns a login of almost 1 MiB.
-func manyMembers(member string) message {
-	return post(jsonType, "{"+strings.Repeat(member+",", (mebibyte-100)/(len(member)+1))+`"username":"admin"}`)
+func manyMembers(member string) messages.Message {
+	return messages.Post(messages.JSONType, "{"+strings.Repeat(member+",", (mebibyte-100)/(len(member)+1))+`"username":"admin"}`)
 }
 
 func TestAllocationsDoNotGrowWithMembersOrRules(t *testing.T) {
-	allocations := func(m message, reads int) float64 {
+	allocations := func(m messages.Message, reads int) float64 {
 		return testing.AllocsPerRun(1, func() {
-			r := m.request()
+			r := m.Request()
 			for range reads {
 				assertAdmin(t, r, mebibyte)
 			}
 		})
 	}
 	assert.Less(t, allocations(manyMembers(`"Key":1`), 3), 200.0)
-	for _, m := range []message{
+	for _, m := range []messages.Message{
 		manyMembers(`"\u006bey":1`),
-		post(formType, strings.Repeat("a=%31&", 5000)+"username=admin"),
-		post(multipartType, parts(append(slices.Repeat([]string{`name="a"`, "1"}, 500), `name="username"`, "admin")...)),
+		messages.Post(messages.FormType, strings.Repeat("a=%31&", 5000)+"username=admin"),
+		messages.Post(messages.MultipartType, messages.Parts(append(slices.Repeat([]string{`name="a"`, "1"}, 500), `name="username"`, "admin")...)),
 	} {
-		assert.Less(t, allocations(m, 5), 1.5*allocations(m, 1), m.contentType)
+		assert.Less(t, allocations(m, 5), 1.5*allocations(m, 1), m.ContentType)
 	}
 }
 
 // BenchmarkManyMembers compares three rules' reading with the handler's own.
 func BenchmarkManyMembers(b *testing.B) {
-	for name, m := range map[string]message{"plain": manyMembers(`"key":1`), "escaped": manyMembers(`"\u006bey":1`)} {
+	for name, m := range map[string]messages.Message{"plain": manyMembers(`"key":1`), "escaped": manyMembers(`"\u006bey":1`)} {
 		b.Run(name+"/limiter", func(b *testing.B) {
 			for b.Loop() {
-				r := m.request()
+				r := m.Request()
 				for range 3 {
 					_, err := field.Read(r, "username", mebibyte)
 					require.NoError(b, err)
@@ -304,42 +134,43 @@ func BenchmarkManyMembers(b *testing.B) {
 		})
 		b.Run(name+"/handler", func(b *testing.B) {
 			for b.Loop() {
-				require.NoError(b, json.NewDecoder(m.request().Body).Decode(new(login)))
+				var login struct{ Username string }
+				require.NoError(b, json.NewDecoder(m.Request().Body).Decode(&login))
 			}
 		})
 	}
 }
 
 func TestSizeLimit(t *testing.T) {
-	m := post(formType, "username=admin&pad="+strings.Repeat("x", 5000))
-	size := int64(len(m.body))
-	assertAdmin(t, m.request(), size)
-	assertAdmin(t, chunked(m.request()), size)
-	assertAdmin(t, m.request(), math.MaxInt64)
+	m := messages.Post(messages.FormType, "username=admin&pad="+strings.Repeat("x", 5000))
+	size := int64(len(m.Body))
+	assertAdmin(t, m.Request(), size)
+	assertAdmin(t, chunked(m.Request()), size)
+	assertAdmin(t, m.Request(), math.MaxInt64)
 
 	for _, c := range []struct {
 		r        *http.Request
 		wantRead int
-	}{{m.request(), 0}, {chunked(m.request()), 101}} {
-		source := strings.NewReader(m.body)
+	}{{m.Request(), 0}, {chunked(m.Request()), 101}} {
+		source := strings.NewReader(m.Body)
 		c.r.Body = io.NopCloser(source)
 		for range 2 {
 			_, err := field.Read(c.r, "username", 100)
 			assertRefusal(t, err, 413, "100 bytes")
 		}
-		assert.Equal(t, c.wantRead, len(m.body)-source.Len())
-		assertBody(t, m.body, c.r)
+		assert.Equal(t, c.wantRead, len(m.Body)-source.Len())
+		assertBody(t, m.Body, c.r)
 	}
 
-	r := m.request()
+	r := m.Request()
 	r.Body = http.MaxBytesReader(nil, r.Body, 50)
 	_, err := field.Read(r, "username", mebibyte)
 	assertRefusal(t, err, 413, "50 bytes")
 }
 
 func TestReadsShareOneBuffer(t *testing.T) {
-	m := post(jsonType, `{"username":"admin"}`)
-	r := chunked(m.request())
+	m := messages.Post(messages.JSONType, `{"username":"admin"}`)
+	r := chunked(m.Request())
 	_, err := field.Read(r, "username", 5)
 	assertRefusal(t, err, 413, "5 bytes")
 	buffered := r.Body
@@ -348,13 +179,13 @@ func TestReadsShareOneBuffer(t *testing.T) {
 	assertRefusal(t, err, 413, "5 bytes")
 	assert.Same(t, buffered, r.Body)
 
-	assertBody(t, m.body, r)
+	assertBody(t, m.Body, r)
 	assertAdmin(t, r, mebibyte) // the buffer outlives a reader between two limiters
 }
 
 func TestFailedReadReachesTheHandler(t *testing.T) {
 	broken := errors.New("connection reset")
-	r := chunked(post(formType, "").request())
+	r := chunked(messages.Post(messages.FormType, "").Request())
 	r.Body = io.NopCloser(io.MultiReader(strings.NewReader("username=adm"), iotest.ErrReader(broken)))
 	_, err := field.Read(r, "username", mebibyte)
 	assertRefusal(t, err, 400, "could not be read")
@@ -365,16 +196,16 @@ func TestFailedReadReachesTheHandler(t *testing.T) {
 }
 
 func TestFormParsedByEarlierMiddleware(t *testing.T) {
-	for _, m := range []message{post(formType, "username=admin"), post(multipartType, parts(`name="username"`, "admin"))} {
+	for _, m := range []messages.Message{messages.Post(messages.FormType, "username=admin"), messages.Post(messages.MultipartType, messages.Parts(`name="username"`, "admin"))} {
 		for _, parse := range []func(*http.Request){
 			func(r *http.Request) { _ = r.ParseForm() },
 			func(r *http.Request) { r.FormValue("csrf") },
 		} {
-			for _, r := range []*http.Request{m.request(), chunked(m.request())} {
+			for _, r := range []*http.Request{m.Request(), chunked(m.Request())} {
 				parse(r)
 				assertAdmin(t, r, mebibyte)
 			}
-			r := m.withQuery("username=decoy").request()
+			r := m.WithQuery("username=decoy").Request()
 			parse(r)
 			_, err := field.Read(r, "username", mebibyte)
 			assertRefusal(t, err, 400, "different values")
@@ -384,11 +215,11 @@ func TestFormParsedByEarlierMiddleware(t *testing.T) {
 
 // No client can turn a sound order of middleware into a logged 500.
 func TestBrokenFormParsedByEarlierMiddleware(t *testing.T) {
-	for _, m := range []message{
-		post(formType, "username=100%"), post(formType, "username=a;b"), post(formType, "&"),
-		post(multipartType, "junk"), post(multipartType, parts()),
+	for _, m := range []messages.Message{
+		messages.Post(messages.FormType, "username=100%"), messages.Post(messages.FormType, "username=a;b"), messages.Post(messages.FormType, "&"),
+		messages.Post(messages.MultipartType, "junk"), messages.Post(messages.MultipartType, messages.Parts()),
 	} {
-		r := m.withQuery("username=decoy").request()
+		r := m.WithQuery("username=decoy").Request()
 		r.FormValue("csrf")
 		_, err := field.Read(r, "username", mebibyte)
 		assertRefusal(t, err, 400, "malformed")
@@ -396,9 +227,9 @@ func TestBrokenFormParsedByEarlierMiddleware(t *testing.T) {
 }
 
 func TestBodyUsedUpByEarlierMiddleware(t *testing.T) {
-	for _, contentType := range []string{jsonType, formType, ""} {
+	for _, contentType := range []string{messages.JSONType, messages.FormType, ""} {
 		drained := func() *http.Request {
-			r := post(contentType, `{"username":"admin"}`).withQuery("username=decoy").request()
+			r := messages.Post(contentType, `{"username":"admin"}`).WithQuery("username=decoy").Request()
 			_, err := new(bytes.Buffer).ReadFrom(r.Body)
 			require.NoError(t, err)
 			return r

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -88,7 +89,8 @@ type game struct {
 	limit  core.Limit
 	// overshoot is what the players are given, whatever they are held to.
 	overshoot int
-	server    *server
+	server    *remote.Store
+	ids       []stores.ID   // of the keys' quotas
 	operator  *core.Limiter // has a link that never fails
 	players   [instances]*player
 
@@ -135,8 +137,8 @@ type held struct {
 
 func play(t *testing.T, seed uint64, fault fault, overshoot int) []string {
 	g := &game{overshoot: overshoot, random: rand.New(rand.NewPCG(seed, 1)), limit: limits[seed%uint64(len(limits))]}
-	synctest.Test(t, func(*testing.T) {
-		g.server = newServer()
+	synctest.Test(t, func(t *testing.T) {
+		g.server = remote.New(t)
 		g.operator = g.newLimiter(g.server, 0)
 		for i := range g.players {
 			link := newLink(g, fault)
@@ -145,6 +147,7 @@ func play(t *testing.T, seed uint64, fault fault, overshoot int) []string {
 		for key := range keys {
 			g.forget(key)
 		}
+		g.ids = g.server.Charges()
 		for round := 1; round <= 72; round++ {
 			if g.round(); round%12 == 0 {
 				g.checkpoint()
@@ -177,13 +180,25 @@ func counter(l *core.Limiter, rule string, key int) core.Counter {
 
 func (g *game) upTo(d time.Duration) time.Duration { return time.Duration(g.random.Int64N(int64(d))) }
 
+// enter changes the state of every instance's network, but cuts no stall short.
+func (g *game) enter(state remote.State, length time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, p := range g.players {
+		if p.link.network.State() != remote.Stalled {
+			p.link.network.Enter(state, length)
+		}
+	}
+}
+
 // round has every instance make a few moves at once, while the store may change its state.
 func (g *game) round() {
 	var moves sync.WaitGroup
 	at := func(delay time.Duration, move func()) { moves.Go(func() { time.Sleep(delay); move() }) }
 	if g.random.IntN(3) == 0 {
-		state, length := state(g.random.IntN(int(states))), 100*time.Millisecond+g.upTo(time.Second)
-		at(g.upTo(20*time.Millisecond), func() { g.server.enter(state, length) })
+		state := remote.State(g.random.IntN(int(remote.States)))
+		length := 100*time.Millisecond + g.upTo(time.Second)
+		at(g.upTo(20*time.Millisecond), func() { g.enter(state, length) })
 	}
 	for _, p := range g.players {
 		for range g.random.IntN(5) {
@@ -198,7 +213,7 @@ func (g *game) round() {
 	case 0:
 		g.forget(g.random.IntN(keys))
 	case 1:
-		g.server.restart()
+		g.server.LoseData()
 		for key := range keys {
 			g.forget(key)
 		}
@@ -338,7 +353,7 @@ func (g *game) forget(key int) {
 
 // checkpoint lets the store get well, and holds it against the truth.
 func (g *game) checkpoint() {
-	g.server.enter(well, 0)
+	g.enter(remote.Well, 0)
 	time.Sleep(5 * time.Second)
 	for _, p := range g.players {
 		_ = p.Flush(context.Background()) // the tally allows for what was lost

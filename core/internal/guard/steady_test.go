@@ -1,7 +1,6 @@
 package guard_test
 
 import (
-	"context"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -13,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
 // The model's quotas give nothing back with time. Here they do: a client keeps to
@@ -27,21 +26,6 @@ func TestSteadyClientIsNeverRefused(t *testing.T) {
 	}
 }
 
-// A road is one instance's way to a server that is well or refuses connections.
-type road struct {
-	server *server
-	length time.Duration
-}
-
-func (r *road) Apply(ctx context.Context, ops []stores.Op) error {
-	time.Sleep(r.length)
-	defer time.Sleep(r.length)
-	if state, _ := r.server.now(); state == refusing {
-		return stores.ErrNotSent
-	}
-	return r.server.Apply(ctx, ops)
-}
-
 func playSteadily(t *testing.T, seed uint64) (refusals int64) {
 	const period = 10 * time.Second
 	random := rand.New(rand.NewPCG(seed, 2))
@@ -50,16 +34,20 @@ func playSteadily(t *testing.T, seed uint64) (refusals int64) {
 	rule := core.Rule{Overshoot: 30 * random.IntN(2), Limit: []core.Limit{
 		core.SlidingWindow(n, period), core.SlidingWindow(n, period), core.FixedWindow(n, period), core.TokenBucket(n, period, n),
 	}[seed%4]}
-	store, limiters := newServer(), make([]*core.Limiter, 1+random.IntN(instances))
+	store := remote.New(t)
+	limiters := make([]*core.Limiter, 1+random.IntN(instances))
 	for i := range limiters {
 		limiters[i] = core.MustNew(core.Config{
-			Name: "steady", Store: &road{store, upTo(40 * time.Millisecond)}, Rules: []core.Rule{rule}, Logger: slog.New(slog.DiscardHandler),
+			Name:   "steady",
+			Store:  remote.NewLink(store, upTo(40*time.Millisecond)),
+			Rules:  []core.Rule{rule},
+			Logger: slog.New(slog.DiscardHandler),
 		})
 	}
 	end := period
 	for range 3 {
 		start, length := end+upTo(period), upTo(period*3/2)
-		time.AfterFunc(start, func() { store.enter(refusing, length) })
+		time.AfterFunc(start, func() { store.Enter(remote.Refusing, length) })
 		end = start + length
 	}
 

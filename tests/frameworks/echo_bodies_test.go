@@ -1,6 +1,7 @@
-package conformance_test
+package frameworks_test
 
 import (
+	"compress/gzip"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -14,11 +15,24 @@ import (
 	"github.com/labstack/echo/v5/middleware"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/throttle/throttle/conformance"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/echothrottle"
 	"github.com/throttle/throttle/echothrottle/echo5"
+	"github.com/throttle/throttle/internal/testkit/messages"
 )
+
+func gzippedForm(form string) func(*http.Request) {
+	var packed strings.Builder
+	w := gzip.NewWriter(&packed)
+	_, _ = io.WriteString(w, form) // a Builder can't fail
+	_ = w.Close()
+	return func(r *http.Request) {
+		r.Body = io.NopCloser(strings.NewReader(packed.String()))
+		r.ContentLength = int64(packed.Len())
+		r.Header.Set("Content-Type", messages.FormType)
+		r.Header.Set("Content-Encoding", "gzip")
+	}
+}
 
 func TestEchosBodyMiddlewareMayRunFirst(t *testing.T) {
 	config := core.Config{Rules: []core.Rule{{Key: core.Field("username"), Limit: core.SlidingWindow(1, time.Hour)}}}
@@ -35,7 +49,7 @@ func TestEchosBodyMiddlewareMayRunFirst(t *testing.T) {
 			app.ServeHTTP(w, r)
 			return w
 		}
-		login := conformance.Gzipped("application/x-www-form-urlencoded", "username=admin")
+		login := gzippedForm("username=admin")
 		assert.Equal(t, "admin", send(login).Body.String(), name)
 		assert.Equal(t, http.StatusTooManyRequests, send(login).Code, name)
 		assert.Equal(t, http.StatusRequestEntityTooLarge, send(func(r *http.Request) {

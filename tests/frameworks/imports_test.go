@@ -1,4 +1,4 @@
-package conformance_test
+package frameworks_test
 
 import (
 	"os/exec"
@@ -19,6 +19,7 @@ func TestWhatPackagesLink(t *testing.T) {
 	}
 	for pattern, unwanted := range map[string][]string{
 		"core":               append(heavy, gin, echo4, echo5, chi, "testing"),
+		"core/preset":        append(heavy, gin, echo4, echo5, chi, "testing"),
 		"chithrottle":        append(heavy, gin, echo4, echo5, "testing"),
 		"ginthrottle":        append(heavy[:5:5], echo4, echo5, chi), // Gin's own imports aren't ours to hold
 		"echothrottle":       append(heavy, gin, echo5, chi),

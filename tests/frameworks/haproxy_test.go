@@ -1,4 +1,4 @@
-package clientip_test
+package frameworks_test
 
 import (
 	"fmt"
@@ -56,7 +56,7 @@ func passing(t *testing.T, url, from string) (passed int) {
 	for i := range 20 {
 		r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 		require.NoError(t, err)
-		r.Header.Set(xff, fmt.Sprintf("203.0.113.%d", i))
+		r.Header.Set("X-Forwarded-For", fmt.Sprintf("203.0.113.%d", i))
 		response, err := transport.RoundTrip(r)
 		require.NoError(t, err)
 		require.NoError(t, response.Body.Close())

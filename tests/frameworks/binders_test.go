@@ -1,22 +1,25 @@
-package field_test
+package frameworks_test
 
 import (
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/gin-gonic/gin/binding"
 	echo4 "github.com/labstack/echo/v4"
 	echo5 "github.com/labstack/echo/v5"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/throttle/throttle/core/internal/field"
+	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/testkit/messages"
 )
 
 // login has the kinds of field that handlers bind: plain, known to Gin's form
@@ -86,27 +89,66 @@ func newHandlers() map[string]handler {
 	}
 }
 
-// compare holds Values to its rule: unless it refuses, a handler that runs after it
-// gets one of the values or none. It returns the handlers that got a value.
-func compare(t require.TestingT, handlers map[string]handler, m message, parsedEarlier bool) (reached []string) {
+// A reader finds out which values a limiter counts for a field.
+type reader struct {
+	limiter *core.Limiter
+	values  []string
+}
+
+func newReader(name string) *reader {
+	rd := &reader{}
+	// An identity is shown every spelling, and values that it folds into one aren't refused.
+	key := core.Identity(core.Field(name), func(value string) (string, error) {
+		rd.values = append(rd.values, value)
+		return "one", nil
+	})
+	rd.limiter = core.MustNew(core.Config{Rules: []core.Rule{{Key: key, Limit: core.FixedWindow(1e9, time.Second)}}})
+	return rd
+}
+
+// read reports false if core.Field refuses r. A missing value is no refusal of the field's.
+func (rd *reader) read(r *http.Request) (values []string, ok bool) {
+	rd.values = nil
+	w := httptest.NewRecorder()
+	_, ok = rd.limiter.Admit(w, core.NewRequest(r, nil, nil))
+	return rd.values, ok || strings.Contains(w.Body.String(), "is missing or empty")
+}
+
+// A comparison holds core.Field to its rule: unless it refuses, a handler that runs
+// after it gets one of the values that it saw, or none.
+type comparison struct {
+	readers  map[string]*reader
+	handlers map[string]handler
+}
+
+func newComparison() comparison {
+	c := comparison{readers: map[string]*reader{}, handlers: newHandlers()}
 	for _, name := range names {
-		for label, handle := range handlers {
-			r := m.request()
+		c.readers[name] = newReader(name)
+	}
+	return c
+}
+
+// run returns the handlers that got a value.
+func (c comparison) run(t *testing.T, m messages.Message, parsedEarlier bool) (reached []string) {
+	for name, reader := range c.readers {
+		for label, handle := range c.handlers {
+			r := m.Request()
 			if parsedEarlier {
 				r.FormValue("csrf")
 			}
-			counted, err := field.Values(r, name, mebibyte)
-			if err != nil {
+			counted, ok := reader.read(r)
+			if !ok {
 				break
 			}
-			got := handle(r, name)
+			got := strings.TrimSpace(handle(r, name)) // as Field does
 			if got == "" {
 				continue
 			}
 			if name == "id" {
-				got, counted = field.FoldInteger(got), slices.Clone(counted)
+				got = foldInteger(got)
 				for i := range counted {
-					counted[i] = field.FoldInteger(counted[i])
+					counted[i] = foldInteger(counted[i])
 				}
 			}
 			require.Contains(t, counted, got, "%s reads another %s from %q", label, name, m)
@@ -116,14 +158,21 @@ func compare(t require.TestingT, handlers map[string]handler, m message, parsedE
 	return reached
 }
 
+func foldInteger(text string) string {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return strconv.FormatInt(n, 10)
+	}
+	return text
+}
+
 var methods = []string{http.MethodPost, http.MethodGet, http.MethodPut, http.MethodDelete, http.MethodHead, "QUERY"}
 
-func seeds() (all []message) {
-	for _, c := range accepted {
-		all = append(all, c.messages...)
+func seeds() (all []messages.Message) {
+	for _, c := range messages.Accepted {
+		all = append(all, c.Messages...)
 	}
-	for _, c := range refused {
-		all = append(all, c.messages...)
+	for _, c := range messages.Refused {
+		all = append(all, c.Messages...)
 	}
 	return all
 }
@@ -132,24 +181,34 @@ func seeds() (all []message) {
 func FuzzReadAgreesWithBinders(f *testing.F) {
 	for _, m := range seeds() {
 		for method := range methods {
-			f.Add(uint8(method), m.query, m.contentType, m.body, method == 2)
+			f.Add(uint8(method), m.Query, m.ContentType, m.Body, method == 2)
 		}
 	}
-	handlers := newHandlers()
+	c := newComparison()
 	f.Fuzz(func(t *testing.T, method uint8, query, contentType, body string, parsedEarlier bool) {
-		compare(t, handlers, message{methods[int(method)%len(methods)], query, contentType, body}, parsedEarlier)
+		m := messages.Message{Method: methods[int(method)%len(methods)], Query: query, ContentType: contentType, Body: body}
+		c.run(t, m, parsedEarlier)
 	})
 }
 
 // A handler that never got a value would agree with anything.
 func TestSeedsReachEveryHandler(t *testing.T) {
-	handlers := newHandlers()
+	c := newComparison()
 	var reached []string
 	for _, m := range seeds() {
-		reached = append(reached, compare(t, handlers, m, false)...)
+		reached = append(reached, c.run(t, m, false)...)
 	}
-	for label := range handlers {
+	for label := range c.handlers {
 		require.Contains(t, reached, label)
+	}
+}
+
+// If these counted as refused, a value that only a handler finds would go unnoticed.
+func TestMissingAndRivalValuesAreCompared(t *testing.T) {
+	for form, want := range map[string][]string{"other=a": nil, "username=a&username=b": {"a", "b"}} {
+		values, ok := newReader("username").read(messages.Post(messages.FormType, form).Request())
+		assert.True(t, ok, form)
+		assert.ElementsMatch(t, want, values, form)
 	}
 }
 
@@ -160,13 +219,13 @@ func FuzzAssembledRequests(f *testing.F) {
 	for seed := range 300 {
 		f.Add(seed)
 	}
-	handlers := newHandlers()
+	c := newComparison()
 	f.Fuzz(func(t *testing.T, seed int) {
-		compare(t, handlers, requests.Example(seed), seed%4 == 0)
+		c.run(t, requests.Example(seed), seed%4 == 0)
 	})
 }
 
-func assemble(t *rapid.T) message {
+func assemble(t *rapid.T) messages.Message {
 	pick := func(choices ...string) string { return rapid.SampledFrom(choices).Draw(t, "") }
 	key := func() string {
 		return pick("username", "Username", "uſername", "user_name", "UserName", "user", "User", "email", "EMAIL", "user.email", "id", "ID", "x",
@@ -178,12 +237,12 @@ func assemble(t *rapid.T) message {
 	value := func() string { return pick("a", "b", "7", "07", "+7", "", `{"email":"b"}`, ` {"email":"a"}`) }
 	form := func() string { return key() + "=" + value() + pick("&", ";") + key() + "=" + value() }
 	object := "{" + member() + "," + member() + "}"
-	multipart := parts(`name="`+key()+`"`+pick("", `; filename="f"`), value(), `name="`+key()+`"`, value())
+	multipart := messages.Parts(`name="`+key()+`"`+pick("", `; filename="f"`), value(), `name="`+key()+`"`, value())
 
-	m := rapid.SampledFrom([]message{post(jsonType, object), post(formType, form()), post(multipartType, multipart)}).Draw(t, "")
-	m.method = pick(methods...)
-	m.query = pick("", key()+"="+value())
-	m.contentType = pick(m.contentType, m.contentType, m.contentType+";x", m.contentType+" x", "", formType, "text/plain", "application/yaml")
-	m.body += pick("", "", "\n", "&"+form(), object)
+	m := rapid.SampledFrom([]messages.Message{messages.Post(messages.JSONType, object), messages.Post(messages.FormType, form()), messages.Post(messages.MultipartType, multipart)}).Draw(t, "")
+	m.Method = pick(methods...)
+	m.Query = pick("", key()+"="+value())
+	m.ContentType = pick(m.ContentType, m.ContentType, m.ContentType+";x", m.ContentType+" x", "", messages.FormType, "text/plain", "application/yaml")
+	m.Body += pick("", "", "\n", "&"+form(), object)
 	return m
 }

@@ -4,67 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
+	"github.com/throttle/throttle/internal/testkit/remote"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memstore"
 )
-
-// A state is how the model's store treats calls.
-type state int
-
-const (
-	well state = iota
-	stalled
-	refusing
-	losingCalls
-	losingReplies
-	states
-)
-
-// A server is the model's store. Its own Apply never fails.
-type server struct {
-	mu    sync.Mutex
-	data  *memstore.Store
-	state state
-	until time.Time
-	ids   []stores.ID // of the keys' quotas, in the order of their first reset
-}
-
-func newServer() *server { return &server{data: memstore.New(memstore.Options{MaxBytes: 1 << 20})} }
-
-func (s *server) enter(state state, length time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.state != stalled || time.Now().After(s.until) { // a stalled call knows when it goes on
-		s.state, s.until = state, time.Now().Add(length)
-	}
-}
-
-func (s *server) restart() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.data = newServer().data
-}
-
-func (s *server) now() (state, time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if left := time.Until(s.until); left > 0 {
-		return s.state, left
-	}
-	return well, 0
-}
-
-func (s *server) Apply(ctx context.Context, ops []stores.Op) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if ops[0].Verb == stores.Reset && !slices.Contains(s.ids, ops[0].ID) {
-		s.ids = append(s.ids, ops[0].ID)
-	}
-	return s.data.Apply(ctx, ops)
-}
 
 // A fault is one of the release's, put back between an instance and its store.
 type fault int
@@ -78,10 +22,11 @@ const (
 	dropsLateReleases
 )
 
-// A link is one instance's way to the server, a millisecond long.
+// A link keeps the books of what one instance hears over its network, which is a millisecond long.
 type link struct {
-	game  *game
-	fault fault
+	network *remote.Link
+	game    *game
+	fault   fault
 	// Under game.mu, for this round: whether an answer described each key, the
 	// most that one said was left, and whether a call failed.
 	told   [keys]bool
@@ -100,37 +45,32 @@ type link struct {
 type answeredKey struct{}
 
 func newLink(g *game, fault fault) *link {
-	return &link{game: g, fault: fault, refused: map[stores.ID]stores.Op{}}
+	l := &link{game: g, fault: fault, refused: map[stores.ID]stores.Op{}}
+	l.network = remote.NewLink(spoiler{l}, time.Millisecond/2)
+	return l
 }
 
-var errReset = errors.New("connection reset")
-
 func (l *link) Apply(ctx context.Context, ops []stores.Op) error {
-	state, left := l.game.server.now()
-	if state == refusing {
-		l.fail(nil)
-		return stores.ErrNotSent
+	if l.network.State() == remote.Stalled {
+		// Its answer is in doubt from the deadline on, while the model goes on.
+		inDoubt := slices.Clone(ops)
+		defer context.AfterFunc(ctx, func() { l.fail(inDoubt) })()
 	}
 	sent := slices.Clone(ops)
-	if state == stalled {
-		// Its answer is in doubt from the deadline on, while the model goes on.
-		defer context.AfterFunc(ctx, func() { l.fail(sent) })()
-		time.Sleep(left)
-	}
-	time.Sleep(time.Millisecond / 2)
-	if state != losingCalls {
-		l.spoil(ctx, sent)
-	}
-	time.Sleep(time.Millisecond / 2)
-	if state == losingCalls || state == losingReplies || ctx.Err() != nil {
+	err := l.network.Apply(ctx, sent)
+	switch {
+	case errors.Is(err, stores.ErrNotSent):
+		l.fail(nil)
+		return err
+	case err != nil || ctx.Err() != nil:
 		l.fail(sent)
-		return errReset
+		return remote.ErrReset
 	}
 	l.deliver(ctx, ops, sent)
 	return nil
 }
 
-func (l *link) keyOf(op *stores.Op) int { return slices.Index(l.game.server.ids, op.ID) }
+func (l *link) keyOf(op *stores.Op) int { return slices.Index(l.game.ids, op.ID) }
 
 func (l *link) fail(inDoubt []stores.Op) {
 	l.game.mu.Lock()
@@ -171,8 +111,11 @@ func (l *link) deliver(ctx context.Context, ops, answered []stores.Op) {
 	}
 }
 
-// spoil carries out ops as an instance with the link's fault would have sent them.
-func (l *link) spoil(ctx context.Context, ops []stores.Op) {
+// A spoiler carries out ops as an instance with the link's fault would have sent them.
+type spoiler struct{ link *link }
+
+func (s spoiler) Apply(ctx context.Context, ops []stores.Op) error {
+	l := s.link
 	l.game.mu.Lock()
 	defer l.game.mu.Unlock()
 	spoilt := slices.Clone(ops)
@@ -197,4 +140,5 @@ func (l *link) spoil(ctx context.Context, ops []stores.Op) {
 	for i := range ops {
 		ops[i].Result = spoilt[i].Result
 	}
+	return nil
 }

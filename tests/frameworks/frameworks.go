@@ -1,4 +1,7 @@
 // Package frameworks builds the conformance suite's application on each framework.
+//
+// Its tests are those that need another framework, client or program than the package
+// under test imports. Beside that package, they would add to every application's go.sum.
 package frameworks
 
 import (
@@ -13,7 +16,6 @@ import (
 
 	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/conformance"
-	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/echothrottle"
 	"github.com/throttle/throttle/echothrottle/echo5"
 	"github.com/throttle/throttle/ginthrottle"
@@ -28,7 +30,7 @@ var All = map[string]func(conformance.App) http.Handler{
 	"echo5":      buildEcho5,
 	"chi":        buildChi,
 	"mux":        aroundMux,
-	"muxhandler": AroundHandlers(chithrottle.Middleware),
+	"muxhandler": aroundHandlers,
 }
 
 func buildGin(app conformance.App) http.Handler {
@@ -120,15 +122,14 @@ func aroundMux(app conformance.App) http.Handler {
 	return chithrottle.Middleware(app.Global)(mux)
 }
 
-// AroundHandlers returns a builder that wraps each handler of a ServeMux in the middleware.
-func AroundHandlers(limit func(*core.Limiter) func(http.Handler) http.Handler) func(conformance.App) http.Handler {
-	return func(app conformance.App) http.Handler {
-		mux, global, handle := http.NewServeMux(), limit(app.Global), plainHandler(app)
-		mux.Handle("/", global(http.NotFoundHandler()))
-		mux.Handle("/notes", global(handle))
-		mux.Handle("/items/{id}", global(handle))
-		mux.Handle("/group/items/{id}", global(limit(app.Group)(handle)))
-		mux.Handle("/route/{id}", global(limit(app.Route)(handle)))
-		return mux
-	}
+func aroundHandlers(app conformance.App) http.Handler {
+	global := chithrottle.Middleware(app.Global)
+	handle := plainHandler(app)
+	mux := http.NewServeMux()
+	mux.Handle("/", global(http.NotFoundHandler()))
+	mux.Handle("/notes", global(handle))
+	mux.Handle("/items/{id}", global(handle))
+	mux.Handle("/group/items/{id}", global(chithrottle.Middleware(app.Group)(handle)))
+	mux.Handle("/route/{id}", global(chithrottle.Middleware(app.Route)(handle)))
+	return mux
 }

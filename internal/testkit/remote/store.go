@@ -1,0 +1,48 @@
+// Package remote is a shared store in memory, with the faults of one that lies
+// across a network. It sleeps, so it belongs in a testing/synctest bubble.
+//
+// A fault on the [Store] meets every instance, and one on a [Link] only the
+// instance that was given that link.
+package remote
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/memstore"
+)
+
+// A Store is a server, with the link that all its calls come through. Limiters that
+// are given the same store are in one process, and share what they know of it, so
+// give each instance a [NewLink] to it.
+type Store struct {
+	*Link
+	data data
+}
+
+// New returns an empty store, which recovers when the test ends.
+func New(t testing.TB) *Store {
+	s := &Store{}
+	s.Link = NewLink(&s.data, 0)
+	s.LoseData()
+	t.Cleanup(s.Recover)
+	return s
+}
+
+// LoseData empties the store, as a restart does.
+func (s *Store) LoseData() { s.data.memory.Store(memstore.New(memstore.Options{})) }
+
+// Direct returns a way to the data that no fault meets.
+func (s *Store) Direct() stores.Store { return &s.data }
+
+// data has only Apply, so a limiter takes it for a shared store. The memstore's
+// documents are still found, through the call's context.
+type data struct {
+	memory atomic.Pointer[memstore.Store]
+}
+
+func (d *data) Apply(ctx context.Context, ops []stores.Op) error {
+	return d.memory.Load().Apply(ctx, ops)
+}
