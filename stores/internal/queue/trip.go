@@ -44,6 +44,8 @@ type Trip struct {
 	arrived time.Time
 	// successor takes over the goroutine, whose stack has grown to fit a trip.
 	successor *Trip
+	// overdue says that it would have timed out, had the process not been starved. It needs the queue's lock.
+	overdue bool
 
 	mu    sync.Mutex
 	phase phase

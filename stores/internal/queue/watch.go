@@ -21,10 +21,13 @@ func (q *Queue) watch() {
 	q.watcher.rang()
 
 	now, next, silence := time.Now(), watchEvery, time.Duration(0)
+	// While a trip is overdue, those behind it may be waiting for a silent server and not a busy one.
+	inDoubt := false
 	for _, t := range slices.Clone(q.trips) {
 		wait, unanswered, cause := q.check(now, t, busy)
 		if cause == nil {
 			next, silence = min(next, wait), max(silence, unanswered)
+			inDoubt = inDoubt || t.overdue
 			continue
 		}
 		if q.abandon(t, ended, cause) && errors.Is(cause, deadline.ErrExceeded) {
@@ -35,7 +38,7 @@ func (q *Queue) watch() {
 		switch waited := now.Sub(r.arrived); {
 		case min(waited, silence) >= r.timeout: // it is behind a trip with a longer timeout
 			return errSilent
-		case waited >= Patience(r.timeout):
+		case waited >= Patience(r.timeout) && !inDoubt:
 			return stores.ErrBusy
 		default:
 			return nil
@@ -83,6 +86,7 @@ func (q *Queue) land(t *Trip) {
 func (q *Queue) check(now time.Time, t *Trip, busy bool) (next, silence time.Duration, cause error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.overdue = false
 	// The pool of a silent server is full of stuck connections.
 	if t.phase == connecting && q.state != silent && t.poolUsedUp != nil && t.poolUsedUp() {
 		if t.OutOfPatience() {
@@ -96,7 +100,9 @@ func (q *Queue) check(now time.Time, t *Trip, busy bool) (next, silence time.Dur
 	if t.clock.Used() >= limit {
 		return 0, 0, deadline.ErrExceeded
 	}
-	if limit == t.timeout && !q.answered.After(t.since) {
+	unanswered := !q.answered.After(t.since)
+	t.overdue = unanswered && now.Sub(t.since) >= limit
+	if unanswered && limit == t.timeout {
 		silence = t.clock.Used()
 	}
 	return t.clock.Next(limit), silence, nil

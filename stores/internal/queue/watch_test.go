@@ -77,6 +77,33 @@ func TestFrozenServerFailsEverythingAfterOneTimeout(t *testing.T) {
 	})
 }
 
+// A starved process discounts the time that it slept through, so it needs longer than
+// its callers' patience to be sure of a stall. They get the outage, and not ErrBusy.
+func TestStarvedProcessDoesNotTakeAStallForABusyServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var frozen bool
+		s := warm(1, func(o *queue.Options) {
+			send := o.Send
+			o.Send = func(trip *queue.Trip) {
+				if !frozen {
+					send(trip)
+					return
+				}
+				trip.WatchPool(func() bool {
+					time.Sleep(100 * ms) // makes every look at the queue late
+					return false
+				})
+				<-trip.Context().Done()
+			}
+		})
+		frozen = true
+		first, queued := s.start(timeout, 0), s.start(timeout, 1)
+		stalled := <-first
+		require.Greater(t, stalled.took, queue.Patience(timeout))
+		timedOut(t, <-queued, stalled.took, true)
+	})
+}
+
 func TestStuckConnectionFailsOnlyItsOwnTrip(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := warm(2)
