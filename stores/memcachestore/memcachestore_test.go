@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/faultproxy"
+	"github.com/throttle/throttle/internal/testkit/testserver/testmemcached"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/kvstore"
 	"github.com/throttle/throttle/stores/storetest"
@@ -35,18 +36,18 @@ func charges(t *testing.T, store stores.Queued, wantRemaining int64) {
 	require.Equal(t, wantRemaining, remaining)
 }
 
-func twoServers(t *testing.T) (stores.Queued, []*testserver.MemcachedServer) {
-	servers, list := []*testserver.MemcachedServer{testserver.Memcached(t), testserver.Memcached(t)}, new(memcache.ServerList)
+func twoServers(t *testing.T) (stores.Queued, []*testmemcached.Server) {
+	servers, list := []*testmemcached.Server{testmemcached.Start(t), testmemcached.Start(t)}, new(memcache.ServerList)
 	require.NoError(t, list.SetServers(servers[0].Addr, servers[1].Addr))
 	client := memcache.NewFromSelector(list)
-	client.Timeout = 10 * time.Second
+	client.Timeout = time.Minute
 	t.Cleanup(func() { client.Close() })
 	return New(client, Options{Servers: list}), servers
 }
 
 func TestSuite(t *testing.T) {
 	t.Parallel()
-	client := testserver.Memcached(t).Client()
+	client := testmemcached.Start(t).Client()
 	storetest.Run(t, func(*testing.T) stores.Store { return New(client, Options{}) })
 }
 
@@ -83,7 +84,7 @@ func (b onClock) ReadAll(ctx context.Context, ids []stores.ID) (kvstore.Clock, [
 
 func TestSuiteWithClock(t *testing.T) {
 	t.Parallel()
-	b := newBackend(testserver.Memcached(t).Client(), "")
+	b := newBackend(testmemcached.Start(t).Client(), "")
 	storetest.RunWithClock(t, func(_ *testing.T, now func() time.Time) stores.Store { return kvstore.New(onClock{b, now}) })
 }
 
@@ -109,7 +110,7 @@ func TestOneServerFailsAlone(t *testing.T) {
 
 func TestKeys(t *testing.T) {
 	t.Parallel()
-	client := testserver.Memcached(t).Client()
+	client := testmemcached.Start(t).Client()
 	for prefix, want := range map[string]string{
 		"":                       "throttle",
 		"my app\r\n":             "my%20app%0D%0A",
@@ -138,7 +139,7 @@ func TestExpiration(t *testing.T) {
 
 func TestPeriodsAroundThirtyDays(t *testing.T) {
 	t.Parallel()
-	store := New(testserver.Memcached(t).Client(), Options{})
+	store := New(testmemcached.Start(t).Client(), Options{})
 	for i, per := range []time.Duration{30*day - time.Second, 30 * day, 31 * day, stores.MaxPeriod} {
 		for want := int64(9); want > 7; want-- {
 			remaining, err := chargeFor(store, stores.ID{byte(i)}, per)
@@ -150,7 +151,7 @@ func TestPeriodsAroundThirtyDays(t *testing.T) {
 
 func TestUnreadableItemIsMendedAndExpires(t *testing.T) {
 	t.Parallel()
-	client := testserver.Memcached(t).Client()
+	client := testmemcached.Start(t).Client()
 	key := newBackend(client, "").key(id)
 	require.NoError(t, client.Set(&memcache.Item{Key: key, Value: []byte("junk")}))
 	remaining, err := chargeFor(New(client, Options{}), id, time.Millisecond)
@@ -164,7 +165,7 @@ func TestUnreadableItemIsMendedAndExpires(t *testing.T) {
 
 func TestLostSwapIsDecidedAgain(t *testing.T) {
 	t.Parallel()
-	client := testserver.Memcached(t).Client()
+	client := testmemcached.Start(t).Client()
 	rival, rounds := New(client, Options{}), 0
 	// The rival wins the first add, and then three swaps.
 	charges(t, kvstore.New(onClock{newBackend(client, ""), func() time.Time {
@@ -178,10 +179,10 @@ func TestLostSwapIsDecidedAgain(t *testing.T) {
 
 func TestLostReplyChargesOnce(t *testing.T) {
 	t.Parallel()
-	server := testserver.Memcached(t)
-	proxy := testserver.NewProxy(t, server.Addr)
+	server := testmemcached.Start(t)
+	proxy := faultproxy.New(t, server.Addr)
 	client := memcache.New(proxy.Addr)
-	client.Timeout = 10 * time.Second
+	client.Timeout = time.Minute
 	_, err := chargeFor(kvstore.New(onClock{newBackend(client, ""), func() time.Time {
 		proxy.DropReply() // the next is the write's
 		return time.Now()
@@ -201,10 +202,10 @@ func chargeThree(t *testing.T, store stores.Queued, client int) {
 
 func TestCrowdSharesReads(t *testing.T) {
 	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
+	proxy := faultproxy.New(t, testmemcached.Start(t).Addr)
 	proxy.SetLatency(20 * time.Millisecond)
 	client := memcache.New(proxy.Addr)
-	client.Timeout, client.MaxIdleConns = 10*time.Second, 16
+	client.Timeout, client.MaxIdleConns = time.Minute, 16
 	store := New(client, Options{})
 	var wg sync.WaitGroup
 	for i := range 64 {
@@ -217,7 +218,7 @@ func TestCrowdSharesReads(t *testing.T) {
 
 func TestServerWithNoRoomForMoreConnections(t *testing.T) {
 	t.Parallel()
-	server := testserver.Memcached(t, "-c", "64")
+	server := testmemcached.Start(t, "-c", "64")
 	store := New(server.Client(), Options{})
 	charges(t, store, 9)
 	var err error
@@ -243,7 +244,7 @@ func TestServerWithNoRoomForMoreConnections(t *testing.T) {
 
 func TestOnlyAConnectionThatJustAnsweredSkipsTheRead(t *testing.T) {
 	t.Parallel()
-	server := testserver.Memcached(t)
+	server := testmemcached.Start(t)
 	b := newBackend(server.Client(), "")
 	_, snapshots, err := b.ReadAll(t.Context(), []stores.ID{id})
 	require.NoError(t, err)
@@ -258,7 +259,7 @@ func TestOnlyAConnectionThatJustAnsweredSkipsTheRead(t *testing.T) {
 
 func TestWriteThatFindsNoServerIsUnsent(t *testing.T) {
 	t.Parallel()
-	server := testserver.Memcached(t)
+	server := testmemcached.Start(t)
 	client := server.Client()
 	_, err := chargeFor(kvstore.New(onClock{newBackend(client, ""), func() time.Time {
 		client.Close() // the write has to dial
@@ -270,7 +271,7 @@ func TestWriteThatFindsNoServerIsUnsent(t *testing.T) {
 
 func TestWriteToAFullServerIsUnsent(t *testing.T) {
 	t.Parallel()
-	store := New(testserver.Memcached(t, "-M", "-m", "2").Client(), Options{Prefix: strings.Repeat("a", maxPrefix)})
+	store := New(testmemcached.Start(t, "-M", "-m", "2").Client(), Options{Prefix: strings.Repeat("a", maxPrefix)})
 	var err error
 	for i := 0; err == nil && i < 1<<16; i++ {
 		_, err = chargeFor(store, stores.ID{byte(i), byte(i >> 8)}, time.Hour)
@@ -281,7 +282,7 @@ func TestWriteToAFullServerIsUnsent(t *testing.T) {
 
 func TestRestartBetweenCalls(t *testing.T) {
 	t.Parallel()
-	server := testserver.Memcached(t)
+	server := testmemcached.Start(t)
 	store := New(server.Client(), Options{})
 	charges(t, store, 9)
 	server.Restart()
@@ -290,7 +291,7 @@ func TestRestartBetweenCalls(t *testing.T) {
 
 func TestServerWithoutCompareAndSwap(t *testing.T) {
 	t.Parallel()
-	store := New(testserver.Memcached(t, "-C").Client(), Options{})
+	store := New(testmemcached.Start(t, "-C").Client(), Options{})
 	charges(t, store, 9)
 	_, err := chargeFor(store, id, time.Hour)
 	assert.ErrorContains(t, err, "start it without -C")

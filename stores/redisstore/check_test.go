@@ -17,7 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -40,7 +41,7 @@ func requireFault(t *testing.T, store stores.Store, want ...string) {
 	}
 }
 
-func evict(server *testserver.RedisServer) {
+func evict(server *testredis.Server) {
 	server.Do("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
 	server.Do("CONFIG", "SET", "maxmemory", "1gb")
 }
@@ -86,7 +87,7 @@ func TestCheckReachesEveryNode(t *testing.T) {
 
 func TestCheckNamesAShardThatTheRingHasDropped(t *testing.T) {
 	t.Parallel()
-	up, down := testserver.Redis(t).Addr, testserver.Loopback(testserver.FreePort(t))
+	up, down := testredis.Start(t).Addr, process.Loopback(process.FreePort(t))
 	client := redis.NewRing(&redis.RingOptions{
 		Addrs: map[string]string{"up": up, "down": down}, HeartbeatFrequency: 10 * time.Millisecond, MaxRetries: -1, DialerRetries: 1,
 	})
@@ -98,7 +99,7 @@ func TestCheckNamesAShardThatTheRingHasDropped(t *testing.T) {
 
 func TestCheckUnderTheDocumentedACL(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := testredis.Start(t)
 	evict(server)
 	server.Do(documentedACL(t)[0]...)
 	user := redis.Options{Addr: server.Addr, Username: "throttle", Password: "password"}
@@ -125,7 +126,7 @@ func TestCheckUnderTheDocumentedACL(t *testing.T) {
 
 func TestCheckOfAClusterUnderTheDocumentedACL(t *testing.T) {
 	t.Parallel()
-	c := testserver.RedisCluster(t)
+	c := testredis.StartCluster(t)
 	for _, node := range c.Nodes {
 		for _, rule := range documentedACL(t) {
 			node.Do(rule...)
@@ -190,14 +191,14 @@ func TestLastingFaultBehindATimeout(t *testing.T) {
 			return nil, &tls.CertificateVerificationError{Err: errors.New("expired")}
 		},
 	}), redisstore.Options{})
-	err := store.ApplyWithin(t.Context(), 50*time.Millisecond, []stores.Op{charge(newID(), hundred)})
+	err := store.ApplyWithin(t.Context(), short/4, []stores.Op{charge(newID(), hundred)})
 	assert.ErrorIs(t, err, stores.ErrMisconfigured)
 	assert.ErrorIs(t, err, stores.ErrNotSent)
 }
 
 func TestCheckNamesWhatTheServerLacks(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t, "--rename-command", "EVAL", "", "--rename-command", "EVALSHA", "")
+	server := testredis.Start(t, "--rename-command", "EVAL", "", "--rename-command", "EVALSHA", "")
 	requireFault(t, open(server.Client()), "turn Lua scripting on")
 	requireFault(t, open(clientOf(t, redis.Options{Addr: server.Addr, DB: 99})), "correct the client's DB")
 	for _, addr := range []string{"redis://" + server.Addr, "127.0.0.1", "127.0.0.1:99999"} {
@@ -207,7 +208,7 @@ func TestCheckNamesWhatTheServerLacks(t *testing.T) {
 	defer client.Close()
 	requireFault(t, open(client), "use redis.NewClient")
 
-	_, err := check(t, open(clientOf(t, redis.Options{Addr: testserver.Loopback(testserver.FreePort(t)), DialerRetries: 1})))
+	_, err := check(t, open(clientOf(t, redis.Options{Addr: process.Loopback(process.FreePort(t)), DialerRetries: 1})))
 	require.ErrorContains(t, err, "connection refused")
 	assert.NotErrorIs(t, err, stores.ErrMisconfigured)
 }

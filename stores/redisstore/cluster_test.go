@@ -11,13 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/internal/deadline"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 )
 
 func TestReshardingLosesNoCharge(t *testing.T) {
 	t.Parallel()
-	c := testserver.RedisCluster(t)
+	c := testredis.StartCluster(t)
 	from, to := c.Nodes[0], c.Nodes[1]
 	instances := []patient{open(c.Client()), open(wrapper{c.Client()})}
 	moving, staying := idOn(t, instances[0], from), idOn(t, instances[0], c.Nodes[2])
@@ -32,7 +33,7 @@ func TestReshardingLosesNoCharge(t *testing.T) {
 			charged.Add(1)
 		}
 	})
-	underTraffic := func(server *testserver.RedisServer, args ...any) {
+	underTraffic := func(server *testredis.Server, args ...any) {
 		server.Do(args...)
 		enough := sent.Load() + 40
 		require.Eventually(t, func() bool { return sent.Load() > enough }, long, time.Millisecond)
@@ -52,10 +53,10 @@ func TestReshardingLosesNoCharge(t *testing.T) {
 
 func TestClusterFailoverIsFollowed(t *testing.T) {
 	t.Parallel()
-	for name, fail := range map[string]func(*testserver.Process){"killed": (*testserver.Process).Kill, "frozen": (*testserver.Process).Freeze} {
+	for name, fail := range map[string]func(*process.Process){"killed": (*process.Process).Kill, "frozen": (*process.Process).Freeze} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := testserver.RedisCluster(t)
+			c := testredis.StartCluster(t)
 			master := c.Nodes[0]
 			replica := c.AddReplica(master)
 			client := c.Client()
@@ -83,7 +84,7 @@ func TestClusterFailoverIsFollowed(t *testing.T) {
 			}
 			replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
 			for i, store := range instances {
-				require.Eventually(t, func() bool { return probe(store) }, 5*time.Second, 500*time.Millisecond)
+				require.Eventually(t, func() bool { return probe(store) }, long, 100*time.Millisecond)
 				assert.Equal(t, port(replica.Addr), port(store.Node(id)))
 				assert.EqualValues(t, 98-i, apply(t, store, charge(id, hundred)).Remaining)
 			}
@@ -128,7 +129,12 @@ func TestRedirectToASilentNodeKeepsTheDeadline(t *testing.T) {
 	servers, connect := cluster(t)
 	informed := open(connect())
 	here, elsewhere := idOn(t, informed, servers[0]), idOn(t, informed, servers[1])
-	client := fixedSlots(redis.ClusterNode{Addr: servers[0].Addr})
+	client := redis.NewClusterClient(&redis.ClusterOptions{
+		ReadTimeout: -1, // so only the store's own deadline can end the call
+		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: servers[0].Addr}}}}, nil
+		},
+	})
 	defer client.Close()
 	store := open(client)
 	require.Eventually(t, func() bool {
@@ -137,7 +143,10 @@ func TestRedirectToASilentNodeKeepsTheDeadline(t *testing.T) {
 	awaitLoad(t, store, 0, 0)
 
 	servers[1].Freeze()
-	start := time.Now()
-	require.ErrorIs(t, store.Store.Apply(t.Context(), []stores.Op{charge(elsewhere, hundred)}), deadline.ErrExceeded)
-	assert.Less(t, time.Since(start), 3*time.Second, "the client's own timeout is 5 s")
+	select {
+	case err := <-start(t.Context(), store.Store, charge(elsewhere, hundred)):
+		assert.ErrorIs(t, err, deadline.ErrExceeded)
+	case <-time.After(long):
+		t.Error("the call still waits for the silent node")
+	}
 }

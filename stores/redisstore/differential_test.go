@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/throttle/throttle/internal/step"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -228,7 +228,7 @@ func (w *twin) rewrite(t *rapid.T, client *redis.Client, c *counter) {
 
 func TestScriptMatchesPackageStep(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	for _, algorithm := range algorithms {
 		t.Run("algorithm "+strconv.Itoa(int(algorithm)), rapid.MakeCheck(func(t *rapid.T) {
 			w := &twin{now: time.Date(2027, 3, 27, 22, 0, 0, 0, time.UTC), counters: map[stores.ID]*counter{}}

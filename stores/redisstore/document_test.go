@@ -7,13 +7,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 )
 
 func TestDocumentIsFollowedToAnotherNode(t *testing.T) {
 	t.Parallel()
-	c := testserver.RedisCluster(t)
+	c := testredis.StartCluster(t)
 	from, to, store := c.Nodes[0], c.Nodes[1], open(c.Client())
 	id := idOn(t, store, from)
 	slot := from.Do("CLUSTER", "KEYSLOT", store.Key(id))

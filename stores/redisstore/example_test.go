@@ -2,12 +2,10 @@ package redisstore_test
 
 import (
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -20,8 +18,7 @@ func Example() {
 		Store: redisstore.New(client, redisstore.Options{Prefix: "myapp"}),
 		Rules: []core.Rule{{Limit: core.SlidingWindow(100, time.Minute)}},
 	})
-	mux := http.NewServeMux()
-	mux.Handle("/api/", chithrottle.Middleware(limiter)(http.NotFoundHandler()))
+	_ = limiter // mount it with ginthrottle, echothrottle or chithrottle
 }
 
 // New contacts no server, so an application starts while Redis is down.

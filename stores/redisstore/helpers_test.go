@@ -14,7 +14,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/faultproxy"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -30,6 +31,9 @@ func TestMain(m *testing.M) {
 
 // long is a timeout that no healthy server misses, even on a loaded machine.
 const long = 30 * time.Second
+
+// short is for a call that must time out, in a test where others must not.
+const short = 2 * time.Second
 
 // patient keeps a loaded machine from failing a test that isn't about deadlines.
 type patient struct{ *redisstore.Store }
@@ -53,7 +57,7 @@ func clientOf(t *testing.T, options redis.Options) *redis.Client {
 }
 
 // scriptsNeedReplicas is false before Redis 7, where scripts ignore min-replicas-to-write.
-func scriptsNeedReplicas(server *testserver.RedisServer) bool {
+func scriptsNeedReplicas(server *testredis.Server) bool {
 	return !strings.Contains(server.Do("INFO", "server"), "redis_version:6.")
 }
 
@@ -63,8 +67,8 @@ func port(addr string) string {
 }
 
 // proxied returns a store with two connections, which has already made a decision through a proxy.
-func proxied(t *testing.T) (patient, *testserver.Proxy) {
-	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
+func proxied(t *testing.T) (patient, *faultproxy.Proxy) {
+	proxy := faultproxy.New(t, testredis.Start(t).Addr)
 	store := open(clientOf(t, redis.Options{Addr: proxy.Addr, ReadTimeout: long, PoolSize: 2}))
 	apply(t, store, charge(newID(), hundred))
 	awaitLoad(t, store, 0, 0)
@@ -82,7 +86,7 @@ func newID() (id stores.ID) {
 }
 
 // idOn returns a new ID that store keeps on server.
-func idOn(t *testing.T, store patient, server *testserver.RedisServer) stores.ID {
+func idOn(t *testing.T, store patient, server *testredis.Server) stores.ID {
 	peek(t, store, newID(), hundred) // a Cluster client learns its slots
 	for range 1000 {
 		if id := newID(); store.Node(id) == server.Addr {

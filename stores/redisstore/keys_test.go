@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -41,7 +42,7 @@ func TestKeyFormat(t *testing.T) {
 // Other releases read these bytes. A change here needs a new keyFormat.
 func TestValueFormat(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	const t0, t1 = 1_800_000_000_000_000, 1_800_000_001_000_000
 	const minute, tag = 60_000_000, 0x1_0203
 	for name, c := range map[string]struct {
@@ -80,7 +81,7 @@ var everyAlgorithm = []stores.Limit{
 
 func TestDamagedCounterIsReplaced(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store, ctx := open(client), t.Context()
 	notANumber := string(binary.LittleEndian.AppendUint64(nil, math.Float64bits(math.NaN())))
 	for name, damage := range map[string]func(key string) error{
@@ -111,7 +112,7 @@ func TestDamagedCounterIsReplaced(t *testing.T) {
 
 func TestNoBytesFailABatch(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store, random := open(client), rand.New(rand.NewPCG(1, 2))
 	odd := []float64{math.NaN(), math.Inf(1), math.Inf(-1), -1, 0, 0.5, 1e300, 1 << 52, -(1 << 52)}
 	for round := range 500 {
@@ -134,7 +135,7 @@ func TestNoBytesFailABatch(t *testing.T) {
 
 func TestLostExpiryIsRestored(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store := open(client)
 	for _, limit := range everyAlgorithm {
 		id := newID()
@@ -153,9 +154,9 @@ func TestServerThatCannotWriteFailsTheCall(t *testing.T) {
 	t.Parallel()
 	for cause, command := range map[string][]any{
 		"OOM":      {"CONFIG", "SET", "maxmemory", 1},
-		"READONLY": {"REPLICAOF", "127.0.0.1", testserver.FreePort(t)},
+		"READONLY": {"REPLICAOF", "127.0.0.1", process.FreePort(t)},
 	} {
-		server := testserver.Redis(t)
+		server := testredis.Start(t)
 		store, old := open(server.Client()), newID()
 		apply(t, store, charge(old, hundred))
 		server.Do(command...)
@@ -171,7 +172,7 @@ func TestServerThatCannotWriteFailsTheCall(t *testing.T) {
 
 func TestRestartIsANormalDecision(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := testredis.Start(t)
 	store, id := open(server.Client()), newID()
 	apply(t, store, charge(id, hundred))
 	server.Restart()
@@ -180,7 +181,7 @@ func TestRestartIsANormalDecision(t *testing.T) {
 
 func TestCalendarFollowsTheServersClock(t *testing.T) {
 	t.Parallel()
-	store := open(testserver.Redis(t).Client())
+	store := open(testredis.Start(t).Client())
 	limit := stores.CalendarDay(1, "Europe/Berlin")
 	for _, skew := range []time.Duration{-18 * time.Hour, 0, 18 * time.Hour, 100 * time.Hour, -100 * time.Hour} {
 		store.Skew(skew)
@@ -195,8 +196,8 @@ func TestCalendarFollowsTheServersClock(t *testing.T) {
 
 func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	c := testserver.RedisCluster(t)
-	plain := testserver.Redis(t)
+	c := testredis.StartCluster(t)
+	plain := testredis.Start(t)
 	rules := documentedACL(t)
 	plain.Do(rules[0]...)
 	for _, node := range c.Nodes {
@@ -248,7 +249,7 @@ func TestMisuse(t *testing.T) {
 	for _, client := range []redis.UniversalClient{nil, (*redis.Client)(nil)} {
 		assert.Panics(t, func() { redisstore.New(client, redisstore.Options{}) })
 	}
-	store := open(testserver.Redis(t).Client())
+	store := open(testredis.Start(t).Client())
 	ops := make([]stores.Op, 3901)
 	for i := range ops {
 		ops[i] = charge(newID(), hundred)

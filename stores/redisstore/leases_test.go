@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -29,7 +29,7 @@ func releaseOf(lease stores.Op) stores.Op {
 
 func TestLeaseHasItsOwnKeyUntilAnyInstanceEndsIt(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store := open(client)
 	lease := spill(t, store)
 	key := "throttle:1:{" + store.Key(lease.ID) + "}:10"
@@ -40,7 +40,7 @@ func TestLeaseHasItsOwnKeyUntilAnyInstanceEndsIt(t *testing.T) {
 
 func TestDamagedLeaseFreesNothing(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store := open(client)
 	for _, value := range []string{"", "12", strings.Repeat("x", 36), "\x01\x00" + strings.Repeat("\xff", 34)} {
 		lease := spill(t, store)
@@ -53,7 +53,7 @@ func TestDamagedLeaseFreesNothing(t *testing.T) {
 
 func TestRequestWritesLittleAmongManySlots(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	store, id := open(client), newID()
 	slot := func(tag int) stores.Op { return stores.Op{ID: id, Limit: allSlots, Cost: 1, Tag: int64(tag)} }
 	for first := 0; first < 9900; first += 100 {

@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/faultproxy"
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
@@ -84,7 +86,7 @@ func TestProxyThatIsFirstMetInAnOutage(t *testing.T) {
 	t.Parallel()
 	for name, commands := range map[string][2][]any{
 		"full":      {{"CONFIG", "SET", "maxmemory", 1}, {"CONFIG", "SET", "maxmemory", 0}},
-		"read-only": {{"REPLICAOF", "127.0.0.1", testserver.FreePort(t)}, {"REPLICAOF", "NO", "ONE"}},
+		"read-only": {{"REPLICAOF", "127.0.0.1", process.FreePort(t)}, {"REPLICAOF", "NO", "ONE"}},
 	} {
 		for _, shards := range []int{1, 2} {
 			proxy := newStandIn(t, shards)
@@ -106,7 +108,7 @@ func TestSilentServerLeavesTheQuestionOpen(t *testing.T) {
 	t.Parallel()
 	for _, shards := range []int{1, 2} {
 		proxy := newStandIn(t, shards)
-		link := testserver.NewProxy(t, proxy.addr)
+		link := faultproxy.New(t, proxy.addr)
 		store, ops := open(clientOf(t, redis.Options{Addr: link.Addr})), pair()
 		release := link.HoldReplies()
 		require.ErrorIs(t, store.Store.ApplyWithin(t.Context(), 20*time.Millisecond, ops), stores.ErrNotSent)
@@ -171,9 +173,9 @@ func TestHostThatRefusesKeysOfSeveralSlots(t *testing.T) {
 
 func TestPlainRedisIsProbedOnceWithinItsACL(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := testredis.Start(t)
 	server.Do(documentedACL(t)[0]...)
-	link := testserver.NewProxy(t, server.Addr)
+	link := faultproxy.New(t, server.Addr)
 	store := open(clientOf(t, redis.Options{Addr: link.Addr, Username: "throttle", Password: "password"}))
 	apply(t, store, pair()...)
 	assert.Equal(t, "2", server.Do("DBSIZE"))
@@ -196,7 +198,7 @@ func TestBehindProxyNeedsNoProbe(t *testing.T) {
 
 func TestPlannedFailoverFailsNoCallOfAClientThatReadsReplicas(t *testing.T) {
 	t.Parallel()
-	c := testserver.RedisCluster(t)
+	c := testredis.StartCluster(t)
 	master := c.Nodes[0]
 	replica := c.AddReplica(master)
 	var instances []patient

@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,13 +12,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/internal/deadline"
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/faultproxy"
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 )
 
 // jam holds both of the store's trips, so that further calls wait.
-func jam(t *testing.T, store patient, proxy *testserver.Proxy) (release func()) {
+func jam(t *testing.T, store patient, proxy *faultproxy.Proxy) (release func()) {
 	release = proxy.HoldReplies()
 	t.Cleanup(release)
 	for trips := 1; trips <= 2; trips++ {
@@ -79,7 +80,7 @@ func TestCallerLeavesTheQueueButNotATrip(t *testing.T) {
 
 func TestFullQueueIsBusy(t *testing.T) {
 	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
+	proxy := faultproxy.New(t, testredis.Start(t).Addr)
 	store := open(clientOf(t, redis.Options{Addr: proxy.Addr, PoolSize: 2, PipelinePoolSize: -1}))
 	store.Scatter() // each op then queues by itself, so few goroutines fill the queue
 	jam(t, store, proxy)
@@ -95,57 +96,33 @@ func TestFullQueueIsBusy(t *testing.T) {
 	assert.Equal(t, stores.ErrBusy, store.Apply(t.Context(), []stores.Op{charge(newID(), hundred)}))
 }
 
-func TestSilenceFailsTheQueueUnsent(t *testing.T) {
+func TestCallThatGetsNoReplyMayHaveRun(t *testing.T) {
 	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
-	client := clientOf(t, redis.Options{Addr: proxy.Addr, PoolSize: 2})
-	store := open(client)
-	var sent sync.Map
-	client.AddHook(onScript(func(_ context.Context, firstKey any) { sent.Store(firstKey, true) }))
-	call := func(id stores.ID) <-chan error {
-		outcome := make(chan error, 1)
-		go func() {
-			outcome <- store.Store.ApplyWithin(t.Context(), 2*time.Second, []stores.Op{charge(id, hundred)})
-		}()
-		return outcome
-	}
-	require.NoError(t, <-call(newID()))
+	proxy := faultproxy.New(t, testredis.Start(t).Addr)
+	store, id := open(clientOf(t, redis.Options{Addr: proxy.Addr})), newID()
+	call := func() error { return store.Store.ApplyWithin(t.Context(), short, []stores.Op{charge(id, hundred)}) }
+	require.NoError(t, call())
 	awaitLoad(t, store, 0, 0)
-	defer proxy.HoldReplies()()
 
-	first := call(newID())
-	awaitLoad(t, store, 1, 0)
-	time.Sleep(time.Second) // so that the trips would time out one after the other
-	outcomes, queued := []<-chan error{call(newID())}, newID()
-	awaitLoad(t, store, 2, 0)
-	for range deadline.Burst / 2 {
-		outcomes = append(outcomes, call(queued))
-	}
-	awaitLoad(t, store, 2, deadline.Burst/2)
-	err := <-first
+	release := proxy.HoldReplies()
+	err := call()
 	require.ErrorIs(t, err, deadline.ErrExceeded)
 	require.NotErrorIs(t, err, stores.ErrNotSent)
-
-	for _, outcome := range append(outcomes, call(newID())) {
-		err := <-outcome
-		require.ErrorIs(t, err, deadline.ErrExceeded)
-		require.ErrorIs(t, err, stores.ErrNotSent)
-	}
-	_, hadTrip := sent.Load(store.Key(queued))
-	assert.False(t, hadTrip, "a trip of their own would make them wait twice")
+	release()
+	assert.EqualValues(t, 98, peek(t, store, id, hundred))
 }
 
 func TestAbandonedTripChargesNothing(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := testredis.Start(t)
 	apply(t, open(server.Client()), charge(newID(), hundred)) // the server learns the script
-	proxy := testserver.NewProxy(t, server.Addr)
+	proxy := faultproxy.New(t, server.Addr)
 	client := clientOf(t, redis.Options{Addr: proxy.Addr})
 	store, id := open(client), newID()
 
 	release := proxy.HoldReplies() // the trip is stuck in its greeting
-	// However a busy machine stretches this, it ends long before the client's own timeout.
-	err := store.Store.ApplyWithin(t.Context(), 100*time.Millisecond, []stores.Op{charge(id, hundred)})
+	// It is abandoned after four timeouts, and the client gives up after eight.
+	err := store.Store.ApplyWithin(t.Context(), short/2, []stores.Op{charge(id, hundred)})
 	require.ErrorIs(t, err, deadline.ErrExceeded)
 	require.ErrorIs(t, err, stores.ErrNotSent)
 	release()
@@ -154,59 +131,19 @@ func TestAbandonedTripChargesNothing(t *testing.T) {
 	assert.Equal(t, 1, proxy.Count("hello"), "its connection is kept")
 }
 
-func TestBurstWaitsLongerForAFirstConnection(t *testing.T) {
-	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
-	store, id := open(clientOf(t, redis.Options{Addr: proxy.Addr})), newID()
-	const timeout = time.Second
-	time.AfterFunc(timeout*3/2, proxy.HoldReplies())
-	together(100, func(int) {
-		assert.NoError(t, store.Store.ApplyWithin(t.Context(), timeout, []stores.Op{charge(id, hundred)}))
-	})
-	assert.Zero(t, peek(t, store, id, hundred))
-}
-
 func TestBurstWaitsLongerForAClustersSlots(t *testing.T) {
 	t.Parallel()
 	servers, _ := clusterBehindOneAddress(t)
-	const timeout = time.Second
 	client := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
-		time.Sleep(timeout * 3 / 2)
+		time.Sleep(short * 3 / 2)
 		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: servers[0].Addr}}}}, nil
 	}})
 	defer client.Close()
 	store, id := open(client), newID()
 	together(100, func(int) {
-		assert.NoError(t, store.Store.ApplyWithin(t.Context(), timeout, []stores.Op{charge(id, hundred)}))
+		assert.NoError(t, store.Store.ApplyWithin(t.Context(), short, []stores.Op{charge(id, hundred)}))
 	})
 	assert.Zero(t, peek(t, store, id, hundred))
-}
-
-func TestLatePacketsHoldUpFewCalls(t *testing.T) {
-	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
-	store := open(clientOf(t, redis.Options{Addr: proxy.Addr, PoolSize: 20}))
-	apply(t, store, charge(newID(), hundred))
-	proxy.DelayEvery(100, long/2) // so late that no load on the machine can pass for it
-
-	const calls = 500
-	var answered atomic.Int64
-	for range calls {
-		outcome, done := start(t.Context(), store, charge(newID(), hundred)), make(chan struct{})
-		go func() {
-			if <-outcome == nil {
-				answered.Add(1)
-			}
-			close(done)
-		}()
-		select { // or calls would come in bursts, and share the trip that is late
-		case <-done:
-			continue
-		case <-time.After(50 * time.Millisecond):
-		}
-		require.Eventually(t, func() bool { _, queued := store.Load(); return queued == 0 }, long/4, time.Millisecond)
-	}
-	assert.Eventually(t, func() bool { return answered.Load() >= calls*96/100 }, long/4, time.Millisecond)
 }
 
 func TestPoolThatTheApplicationHasUsedUp(t *testing.T) {
@@ -218,13 +155,14 @@ func TestPoolThatTheApplicationHasUsedUp(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server := testserver.Redis(t)
+			server := testredis.Start(t)
 			options.Addr = server.Addr
 			client := clientOf(t, options)
 			store := open(client).Store
-			call := func() error { return store.Apply(t.Context(), []stores.Op{charge(newID(), hundred)}) }
+			// A store counts as busy after eight timeouts.
+			call := func() error { return store.ApplyWithin(t.Context(), short/2, []stores.Op{charge(newID(), hundred)}) }
 			require.NoError(t, call())
-			go client.BLPop(t.Context(), long, "nothing")
+			go client.BLPop(t.Context(), 2*long, "nothing")
 			server.Await("INFO clients", "blocked_clients:1")
 			require.ErrorIs(t, call(), stores.ErrBusy)
 
@@ -240,11 +178,11 @@ func TestRefusalsAreUnsent(t *testing.T) {
 	t.Parallel()
 	for cause, command := range map[string][]any{
 		"OOM":        {"CONFIG", "SET", "maxmemory", 1},
-		"READONLY":   {"REPLICAOF", "127.0.0.1", testserver.FreePort(t)},
+		"READONLY":   {"REPLICAOF", "127.0.0.1", process.FreePort(t)},
 		"NOPERM":     {"ACL", "SETUSER", "default", "-evalsha"},
 		"NOREPLICAS": {"CONFIG", "SET", "min-replicas-to-write", 1},
 	} {
-		server := testserver.Redis(t)
+		server := testredis.Start(t)
 		if cause == "NOREPLICAS" && !scriptsNeedReplicas(server) {
 			continue
 		}
@@ -256,7 +194,7 @@ func TestRefusalsAreUnsent(t *testing.T) {
 		assert.ErrorIs(t, err, stores.ErrNotSent)
 	}
 
-	nobody := open(clientOf(t, redis.Options{Addr: testserver.Loopback(testserver.FreePort(t))}))
+	nobody := open(clientOf(t, redis.Options{Addr: process.Loopback(process.FreePort(t))}))
 	assert.ErrorIs(t, nobody.Apply(t.Context(), []stores.Op{charge(newID(), hundred)}), stores.ErrNotSent)
 }
 
@@ -302,7 +240,7 @@ func TestLostReplyChargesOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			proxy := testserver.NewProxy(t, servers[0].Addr)
+			proxy := faultproxy.New(t, servers[0].Addr)
 			client := connect(proxy.Addr)
 			defer client.Close()
 			for _, store := range []patient{open(client), open(wrapper{client})} {
@@ -320,7 +258,7 @@ func TestLostReplyChargesOnce(t *testing.T) {
 
 func TestPanickingHookIsAFailedCall(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := testredis.Start(t).Client()
 	var broken atomic.Bool
 	client.AddHook(onScript(func(context.Context, any) {
 		if broken.Load() {

@@ -16,14 +16,14 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 )
 
 // A standIn is a proxy that sends each script to the shard of its first key, as
 // Envoy does, and knows no other command.
 type standIn struct {
 	addr    string
-	servers []*testserver.RedisServer
+	servers []*testredis.Server
 	clients []*redis.Client
 	// shards is how many of the servers it uses.
 	shards atomic.Uint32
@@ -37,7 +37,7 @@ func newStandIn(t *testing.T, servers int) *standIn {
 	t.Cleanup(func() { listener.Close() })
 	p := &standIn{addr: listener.Addr().String()}
 	for range servers {
-		server := testserver.Redis(t)
+		server := testredis.Start(t)
 		p.servers = append(p.servers, server)
 		p.clients = append(p.clients, clientOf(t, redis.Options{Addr: server.Addr, Protocol: 2, MaxRetries: -1, ReadTimeout: long}))
 	}

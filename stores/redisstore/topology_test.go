@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/internal/testkit/testserver"
+	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/redisstore"
 	"github.com/throttle/throttle/stores/storetest"
@@ -17,45 +17,45 @@ import (
 
 // A topology starts servers, and returns those that take writes and a way to
 // make clients.
-type topology func(*testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient)
+type topology func(*testing.T) ([]*testredis.Server, func() redis.UniversalClient)
 
-func single(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
-	server := testserver.Redis(t)
-	return []*testserver.RedisServer{server}, func() redis.UniversalClient { return server.Client() }
+func single(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
+	server := testredis.Start(t)
+	return []*testredis.Server{server}, func() redis.UniversalClient { return server.Client() }
 }
 
-func sentinel(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
-	s := testserver.RedisSentinel(t)
-	return []*testserver.RedisServer{s.Master}, func() redis.UniversalClient { return s.Client() }
+func sentinel(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
+	s := testredis.StartSentinel(t)
+	return []*testredis.Server{s.Master}, func() redis.UniversalClient { return s.Client() }
 }
 
-func cluster(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
-	c := testserver.RedisCluster(t)
+func cluster(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
+	c := testredis.StartCluster(t)
 	return c.Nodes, func() redis.UniversalClient { return c.Client() }
 }
 
-func ring(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
-	r := testserver.RedisRing(t)
+func ring(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
+	r := testredis.StartRing(t)
 	return r.Nodes, func() redis.UniversalClient { return r.Client() }
 }
 
 func wrapped(inner topology) topology {
-	return func(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
+	return func(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
 		servers, connect := inner(t)
 		return servers, func() redis.UniversalClient { return wrapper{connect()} }
 	}
 }
 
 // clusterBehindOneAddress refuses scripts that span slots, as some hosts do.
-func clusterBehindOneAddress(t *testing.T) ([]*testserver.RedisServer, func() redis.UniversalClient) {
-	server := testserver.Redis(t, "--cluster-enabled", "yes")
+func clusterBehindOneAddress(t *testing.T) ([]*testredis.Server, func() redis.UniversalClient) {
+	server := testredis.Start(t, "--cluster-enabled", "yes")
 	claim := []any{"CLUSTER", "ADDSLOTS"}
 	for slot := range 16384 {
 		claim = append(claim, slot)
 	}
 	server.Do(claim...)
 	server.Await("CLUSTER INFO", "cluster_state:ok")
-	return []*testserver.RedisServer{server}, func() redis.UniversalClient { return server.Client() }
+	return []*testredis.Server{server}, func() redis.UniversalClient { return server.Client() }
 }
 
 func TestEveryTopology(t *testing.T) {
@@ -93,7 +93,7 @@ func TestEveryTopology(t *testing.T) {
 	}
 }
 
-func keysSpreadAndExpire(t *testing.T, client redis.UniversalClient, servers []*testserver.RedisServer) {
+func keysSpreadAndExpire(t *testing.T, client redis.UniversalClient, servers []*testredis.Server) {
 	store := patient{redisstore.New(client, redisstore.Options{Prefix: "{app}"})}
 	const rounds = 10
 	written := 0
@@ -157,17 +157,19 @@ func TestNodeNamesTheServerThatFailed(t *testing.T) {
 			servers, connect := begin(t)
 			store := open(connect())
 			lost, kept := idOn(t, store, servers[0]), idOn(t, store, servers[1])
+			call := func(ops ...stores.Op) error { return store.Store.ApplyWithin(t.Context(), short, ops) }
+			require.NoError(t, call(stores.Op{ID: lost, Verb: stores.Peek, Limit: hundred})) // a first call would wait longer
 			servers[0].Freeze()
 
 			var failure *stores.NodeError
-			require.ErrorAs(t, store.Store.Apply(t.Context(), []stores.Op{charge(lost, hundred)}), &failure)
+			require.ErrorAs(t, call(charge(lost, hundred)), &failure)
 			assert.Equal(t, servers[0].Addr, failure.Node)
-			require.ErrorAs(t, store.Store.Apply(t.Context(), []stores.Op{charge(lost, hundred), charge(kept, hundred)}), &failure)
+			require.ErrorAs(t, call(charge(lost, hundred), charge(kept, hundred)), &failure)
 			assert.Equal(t, servers[0].Addr, failure.Node)
 			assert.EqualValues(t, 99, apply(t, store, charge(kept, hundred)).Remaining)
 
 			ops := []stores.Op{{ID: lost, Verb: stores.Reset}, {ID: kept, Verb: stores.Reset}}
-			require.ErrorAs(t, store.Store.Apply(t.Context(), ops), &failure)
+			require.ErrorAs(t, call(ops...), &failure)
 			assert.Zero(t, ops[0].Result.Now)
 			assert.NotZero(t, ops[1].Result.Now, "a call without a charge fails in part")
 		})

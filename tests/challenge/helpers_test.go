@@ -14,7 +14,10 @@ import (
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/challenge"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
+
+func TestMain(m *testing.M) { shared.Main(m) }
 
 const rightAnswer = "Kq7-straße"
 

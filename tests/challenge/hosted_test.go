@@ -16,8 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core/challenge"
-	"github.com/throttle/throttle/internal/testkit/testserver"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
 // A standIn plays a provider on loopback. No test calls a real one.
@@ -136,11 +135,11 @@ func TestTheIssuedActionSuitsEveryWidgetAndIsTheOneChecked(t *testing.T) {
 }
 
 func TestAHostedTokenIsTriedOnceAcrossInstances(t *testing.T) {
-	server, provider := testserver.Redis(t), newStandIn(t, http.StatusOK, `{"success":true}`)
+	site, provider := shared.Redis.Site(t), newStandIn(t, http.StatusOK, `{"success":true}`)
 	var instances [2]*challenge.Hosted
 	for i := range instances {
 		options := provider.options(challenge.Turnstile)
-		options.Store, options.StoreTimeout = redisstore.New(server.Client(), redisstore.Options{}), time.Minute
+		options.Store, options.StoreTimeout = site.Open(), time.Minute
 		instances[i] = challenge.MustNewHosted(options)
 	}
 	assert.Equal(t, 1, race(func(i int) bool {
@@ -152,10 +151,11 @@ func TestAHostedTokenIsTriedOnceAcrossInstances(t *testing.T) {
 }
 
 func TestAnOutageDoesNotReviveAHostedToken(t *testing.T) {
-	server, provider := testserver.Redis(t), newStandIn(t, http.StatusOK, `{"success":true}`)
+	t.Parallel()
+	site, provider := shared.Redis.Site(t), newStandIn(t, http.StatusOK, `{"success":true}`)
 	instance := func() *challenge.Hosted {
 		options := provider.options(challenge.Turnstile)
-		options.Store, options.StoreTimeout = redisstore.New(server.Client(), redisstore.Options{}), time.Minute
+		options.Store, options.StoreTimeout = site.Open(), time.Minute
 		return challenge.MustNewHosted(options)
 	}
 	first, second := instance(), instance()
@@ -163,7 +163,7 @@ func TestAnOutageDoesNotReviveAHostedToken(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, passed)
 
-	server.Kill()
+	site.Refuse()
 	passed, err = second.Check(t.Context(), usual, "token")
 	assert.False(t, passed)
 	assert.Error(t, err)

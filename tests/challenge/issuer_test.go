@@ -12,50 +12,23 @@ import (
 	"testing/synctest"
 	"time"
 
-	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/challenge"
-	"github.com/throttle/throttle/internal/testkit/testserver"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memcachestore"
 	"github.com/throttle/throttle/stores/memstore"
-	"github.com/throttle/throttle/stores/pgstore"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
 // onEveryStore gives test a way to connect instances to one store.
 func onEveryStore(t *testing.T, test func(t *testing.T, connect func() stores.Store)) {
-	for name, start := range map[string]func(*testing.T) func() stores.Store{
-		"memory": func(*testing.T) func() stores.Store {
-			store := memstore.New(memstore.Options{})
-			return func() stores.Store { return store }
-		},
-		"Redis": func(t *testing.T) func() stores.Store {
-			server := testserver.Redis(t)
-			return func() stores.Store { return redisstore.New(server.Client(), redisstore.Options{}) }
-		},
-		"PostgreSQL": func(t *testing.T) func() stores.Store {
-			server := testserver.Postgres(t)
-			require.NoError(t, pgstore.New(server.DB(), pgstore.Options{}).Migrate(t.Context()))
-			return func() stores.Store { return pgstore.New(server.DB(), pgstore.Options{}) }
-		},
-		"Memcached": func(t *testing.T) func() stores.Store {
-			server := testserver.Memcached(t)
-			return func() stores.Store {
-				client := server.Client()
-				client.Timeout = time.Minute
-				return memcachestore.New(client, memcachestore.Options{})
-			}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, start(t))
-		})
-	}
+	t.Run("memory", func(t *testing.T) {
+		store := memstore.New(memstore.Options{})
+		test(t, func() stores.Store { return store })
+	})
+	shared.OnEveryStore(t, func(t *testing.T, site *shared.Site) { test(t, site.Open) })
 }
 
 func TestATokenGetsOneTryOnAnyInstance(t *testing.T) {
@@ -148,14 +121,15 @@ func TestTheStoredFormatIsPinned(t *testing.T) {
 }
 
 func TestAnOutageIsNoPass(t *testing.T) {
-	server, puzzles := testserver.Redis(t), 0
-	store := redisstore.New(server.Client(), redisstore.Options{})
+	t.Parallel()
+	site, puzzles := shared.Redis.Site(t), 0
+	store := site.Open()
 	token := issue(t, newIssuer(store), usual)
 	issuer := challenge.MustNew(challenge.Options{Store: store, Logger: quiet, Puzzle: func(ctx context.Context) (challenge.Puzzle, error) {
 		puzzles++
 		return fixedPuzzle(ctx)
 	}})
-	server.Freeze()
+	site.Stall()
 
 	passed, err := issuer.Check(t.Context(), usual, token, rightAnswer)
 	assert.Error(t, err)

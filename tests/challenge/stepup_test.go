@@ -13,9 +13,8 @@ import (
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/challenge"
 	"github.com/throttle/throttle/core/ident"
-	"github.com/throttle/throttle/internal/testkit/testserver"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
 const owner, stranger = "203.0.113.9", "198.51.100.25"
@@ -97,15 +96,16 @@ func TestWithoutAChallengeToOfferTheRefusalIsPlain(t *testing.T) {
 }
 
 func TestNobodyStepsUpInAnOutage(t *testing.T) {
-	server := testserver.Redis(t)
-	store := redisstore.New(server.Client(), redisstore.Options{})
+	t.Parallel()
+	server := shared.Redis.Site(t)
+	store := server.Open()
 	issuer := challenge.MustNew(challenge.Options{Puzzle: fixedPuzzle, Store: store, StoreTimeout: time.Minute, Logger: quiet})
 	site := onServeMux(core.MustNew(loginConfig(store, issuer)))
 	require.Zero(t, attempt(t, site, stranger, "user=demo"))
 	problem := attempt(t, site, owner, "user=demo")
 	require.Equal(t, "challenge_required", problem.Code)
 
-	server.Kill()
+	server.Refuse()
 	assert.Equal(t, "rate_limit_exceeded", attempt(t, site, owner, "user=demo"+answering(problem, "kq7-strasse")).Code)
 }
 

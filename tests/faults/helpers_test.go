@@ -1,72 +1,100 @@
+// Package faults tests limiters on real servers that stall, stop, fail over or are far away.
+// These tests assert counts and order. Timing is tested under synctest, beside the code.
 package faults
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	_ "github.com/jackc/pgx/v5/stdlib"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memcachestore"
-	"github.com/throttle/throttle/stores/pgstore"
 	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
-// A site is a server, and one case's limiters on it.
+func TestMain(m *testing.M) { shared.Main(m) }
+
+const (
+	// storeTimeout is what a stall costs a test. A loaded machine's server can miss the default.
+	storeTimeout = 2 * time.Second
+	// patience is for whatever must happen in the end.
+	patience = time.Minute
+)
+
+// A site is one case's keys and fault proxy, on a server that it shares.
 type site struct {
 	*testing.T
-	server interface {
-		Freeze()
-		Thaw()
-	}
-	open func(*testing.T) stores.Store
-	name string
+	*shared.Site
 }
 
-// onEveryStore runs the cases one after another on each kind of server.
-func onEveryStore(t *testing.T, cases map[string]func(site)) {
-	run := func(t *testing.T, s site) {
-		for name, test := range cases {
-			t.Run(name, func(t *testing.T) {
-				s.T, s.name = t, rand.Text()
-				test(s)
-			})
-		}
-	}
-	t.Run("Redis", func(t *testing.T) {
-		t.Parallel()
-		server := testserver.Redis(t)
-		run(t, site{server: server, open: func(*testing.T) stores.Store { return redisstore.New(server.Client(), redisstore.Options{}) }})
-	})
-	t.Run("PostgreSQL", func(t *testing.T) {
-		t.Parallel()
-		server := testserver.Postgres(t)
-		require.NoError(t, pgstore.New(server.DB(), pgstore.Options{}).Migrate(t.Context()))
-		run(t, site{server: server, open: func(t *testing.T) stores.Store {
-			return pgstore.New(testserver.OpenPostgres(t, server.DSN), pgstore.Options{})
-		}})
-	})
-	t.Run("Memcached", func(t *testing.T) {
-		t.Parallel()
-		server := testserver.Memcached(t)
-		run(t, site{server: server, open: func(*testing.T) stores.Store { return memcachestore.New(server.Client(), memcachestore.Options{}) }})
-	})
+// onEveryStore runs test on each kind of store, side by side with other tests.
+func onEveryStore(t *testing.T, test func(site)) {
+	shared.OnEveryStore(t, func(t *testing.T, on *shared.Site) { test(site{t, on}) })
 }
 
-// An instance is a limiter with default settings and a store of its own.
+// An instance is one copy of an application, with a store of its own.
 type instance struct {
 	*core.Limiter
-	site
-	// setUp shares the instance's store and what it knows, but waits for a loaded machine.
+	t     *testing.T
+	store stores.Store
+	// setUp shares the instance's store and what it knows, but neither times out nor falls back.
 	setUp  *core.Limiter
 	failed atomic.Int64 // calls to the store
+
+	mu  sync.Mutex
+	log strings.Builder
+}
+
+// newInstance fills in what config leaves out. It makes no call to the store.
+func newInstance(t *testing.T, store stores.Store, config core.Config) *instance {
+	in := &instance{t: t, store: store}
+	config.Name = cmp.Or(config.Name, "api")
+	config.StoreTimeout = cmp.Or(config.StoreTimeout, storeTimeout)
+	config.Store = store
+	config.Logger = slog.New(slog.NewTextHandler(in, nil))
+	config.Observers = []core.Observer{in}
+	in.Limiter = core.MustNew(config)
+
+	config.StoreTimeout = patience
+	config.Outage = core.OutageRefuse
+	config.Logger = slog.New(slog.DiscardHandler)
+	in.setUp = core.MustNew(config)
+	return in
+}
+
+// connected makes the first calls, which would wait out a stall for several timeouts.
+func (in *instance) connected() *instance {
+	in.charge(in.setUp, "warm", 0)
+	in.charge(in.Limiter, "warm", 0)
+	return in
+}
+
+func (s site) instance(rules ...core.Rule) *instance {
+	return newInstance(s.T, s.Open(), core.Config{Rules: rules}).connected()
+}
+
+func (s site) instances(n int, rules ...core.Rule) (all []*instance) {
+	for range n {
+		all = append(all, s.instance(rules...))
+	}
+	return all
+}
+
+func perUser(limit core.Limit) core.Config {
+	return core.Config{Rules: []core.Rule{{Key: core.Query("user"), Limit: limit}}}
 }
 
 func (in *instance) Observe(*core.Limiter) core.Hooks {
@@ -77,30 +105,27 @@ func (in *instance) Observe(*core.Limiter) core.Hooks {
 	}}
 }
 
-func (s site) instance(rules ...core.Rule) *instance {
-	in := &instance{site: s}
-	config := core.Config{Name: s.name, Store: s.open(s.T), Rules: rules, Logger: slog.New(slog.DiscardHandler), Observers: []core.Observer{in}}
-	in.Limiter = core.MustNew(config)
-	config.StoreTimeout, config.Outage = time.Minute, core.OutageRefuse
-	in.setUp = core.MustNew(config)
-	in.charge(in.setUp, "warm", 0)
-	return in
+func (in *instance) Write(line []byte) (int, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.log.Write(line)
 }
 
-func (s site) instances(n int, rules ...core.Rule) (all []*instance) {
-	for range n {
-		all = append(all, s.instance(rules...))
-	}
-	return all
+func (in *instance) logged(text string) int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return strings.Count(in.log.String(), text)
 }
+
+func (in *instance) isDown() bool { return len(in.Health().Down) > 0 }
 
 func (in *instance) charge(limiter *core.Limiter, key string, cost int) core.Decision {
-	decision, err := limiter.Charge(in.Context(), limiter.Counter("", key).WithCost(cost))
-	require.NoError(in, err)
+	decision, err := limiter.Charge(in.t.Context(), limiter.Counter("", key).WithCost(cost))
+	require.NoError(in.t, err)
 	return decision
 }
 
-// admitted sends so many requests with default settings, and counts those that pass.
+// admitted charges the key so many times, and counts the charges that pass.
 func (in *instance) admitted(key string, times int) (count int) {
 	for range times {
 		if in.charge(in.Limiter, key, 1).Allowed {
@@ -111,28 +136,53 @@ func (in *instance) admitted(key string, times int) (count int) {
 }
 
 func (in *instance) left(key string) int {
-	quota, err := in.setUp.Counter("", key).Peek(in.Context())
-	require.NoError(in, err)
+	quota, err := in.setUp.Counter("", key).Peek(in.t.Context())
+	require.NoError(in.t, err)
 	return quota.Remaining
 }
 
-// stall stops the server until a request for another key has met it on each
-// instance, which takes about 300 ms, and during has returned.
+// get sends a user's request over HTTP.
+func (in *instance) get(user string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	r := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/", RawQuery: "user=" + user}, RemoteAddr: "192.0.2.1:1"}
+	chithrottle.Middleware(in.Limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
+	return w
+}
+
+// statuses has clients send so many requests each, all at once, and counts the answers.
+func statuses(user string, clients, each int, instances ...*instance) map[int]int {
+	var mu sync.Mutex
+	var all sync.WaitGroup
+	counts := map[int]int{}
+	begin := make(chan struct{})
+	for i := range clients {
+		all.Go(func() {
+			<-begin
+			for range each {
+				status := instances[i%len(instances)].get(user).Code
+				mu.Lock()
+				counts[status]++
+				mu.Unlock()
+			}
+		})
+	}
+	close(begin)
+	all.Wait()
+	return counts
+}
+
+// stall holds the server back until a request for another key has met the stall on
+// each instance, and during has returned.
 func (s site) stall(during func(), instances ...*instance) {
-	s.server.Freeze()
-	defer s.server.Thaw()
-	met := make(chan struct{})
+	s.Stall()
+	defer s.Resume()
+	var met sync.WaitGroup
 	for _, in := range instances {
-		go func() {
-			_, _ = in.Charge(s.Context(), in.Counter("", "another").WithCost(0))
-			met <- struct{}{}
-		}()
+		met.Go(func() { _, _ = in.Charge(s.Context(), in.Counter("", "another").WithCost(0)) })
 	}
-	for range instances {
-		<-met
-	}
+	met.Wait()
 	for _, in := range instances {
-		require.NotEmpty(s, in.Health().Down)
+		require.True(s, in.isDown())
 	}
 	during()
 }
@@ -140,11 +190,32 @@ func (s site) stall(during func(), instances ...*instance) {
 func nothing() {}
 
 // recovered waits until the instances use the store again, and it has all their changes.
-func (s site) recovered(instances ...*instance) {
-	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
-	defer cancel()
+func recovered(instances ...*instance) {
 	for _, in := range instances {
-		require.Eventually(s, func() bool { return len(in.Health().Down) == 0 }, time.Minute, 5*time.Millisecond)
-		require.NotErrorIs(s, in.Flush(ctx), context.DeadlineExceeded)
+		eventually(in.t, "sharing resumes by itself", func() bool { return !in.isDown() })
+		ctx, cancel := context.WithTimeout(in.t.Context(), patience)
+		err := in.Flush(ctx)
+		cancel()
+		require.NotErrorIs(in.t, err, context.DeadlineExceeded)
 	}
+}
+
+// refusalsLapse waits until no instance answers from a remembered refusal.
+func refusalsLapse() { time.Sleep(1100 * time.Millisecond) }
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for start := time.Now(); !condition(); time.Sleep(25 * time.Millisecond) {
+		require.Less(t, time.Since(start), patience, what)
+	}
+}
+
+func redisClient(t *testing.T, options redis.Options) *redis.Client {
+	client := redis.NewClient(&options)
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+func onRedis(client redis.UniversalClient) stores.Store {
+	return redisstore.New(client, redisstore.Options{})
 }

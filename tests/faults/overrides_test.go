@@ -18,9 +18,7 @@ import (
 	"github.com/throttle/throttle/core/admin"
 	"github.com/throttle/throttle/internal/testkit/testserver"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memcachestore"
-	"github.com/throttle/throttle/stores/pgstore"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
 func TestOverridesOnEveryServer(t *testing.T) {
@@ -28,22 +26,14 @@ func TestOverridesOnEveryServer(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) (open func() stores.Store){
 		"Redis Cluster": func(t *testing.T) func() stores.Store {
 			cluster := testserver.RedisCluster(t)
-			return func() stores.Store { return redisstore.New(cluster.Client(), redisstore.Options{}) }
+			return func() stores.Store { return onRedis(cluster.Client()) }
 		},
 		"Redis Ring": func(t *testing.T) func() stores.Store {
 			ring := testserver.RedisRing(t)
-			return func() stores.Store { return redisstore.New(ring.Client(), redisstore.Options{}) }
+			return func() stores.Store { return onRedis(ring.Client()) }
 		},
-		"Memcached": func(t *testing.T) func() stores.Store {
-			server := testserver.Memcached(t)
-			return func() stores.Store { return memcachestore.New(server.Client(), memcachestore.Options{}) }
-		},
-		"PostgreSQL": func(t *testing.T) func() stores.Store {
-			db := testserver.Postgres(t).DB()
-			db.SetMaxIdleConns(16)
-			require.NoError(t, pgstore.New(db, pgstore.Options{}).Migrate(t.Context()))
-			return func() stores.Store { return pgstore.New(db, pgstore.Options{}) }
-		},
+		"Memcached":  func(t *testing.T) func() stores.Store { return shared.Memcached.Site(t).OpenDirect },
+		"PostgreSQL": func(t *testing.T) func() stores.Store { return shared.PostgreSQL.Site(t).OpenDirect },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -147,7 +137,7 @@ func freshPageMakesEveryCall(t *testing.T, server string, open func() stores.Sto
 	serving, fresh := newDesk(t, "api", open()), newDesk(t, "api", open())
 	soon := func(condition func() bool) {
 		t.Helper()
-		require.Eventually(t, condition, 30*time.Second, 20*time.Millisecond)
+		require.Eventually(t, condition, patience, 20*time.Millisecond)
 	}
 	passes, a := func() bool { return serving.passes("192.0.2.1", "a") }, pageQuery{Key: []string{"a"}}
 	soon(func() bool { return fresh.get("state").Limiters[0].Store.Status == "up" })

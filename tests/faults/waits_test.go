@@ -2,54 +2,18 @@ package faults
 
 import (
 	"context"
-	"crypto/rand"
-	"net/url"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
-	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memcachestore"
-	"github.com/throttle/throttle/stores/pgstore"
-	"github.com/throttle/throttle/stores/redisstore"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
-
-// Each of these starts a server, and returns its address and how to reach it at another.
-var sharedServers = map[string]func(testing.TB) (string, func(addr string) stores.Store){
-	"Redis": func(t testing.TB) (string, func(string) stores.Store) {
-		return testserver.Redis(t).Addr, func(addr string) stores.Store {
-			client := redis.NewClient(&redis.Options{Addr: addr})
-			t.Cleanup(func() { client.Close() })
-			return redisstore.New(client, redisstore.Options{})
-		}
-	},
-	"PostgreSQL": func(t testing.TB) (string, func(string) stores.Store) {
-		server := testserver.Postgres(t)
-		require.NoError(t, pgstore.New(server.DB(), pgstore.Options{}).Migrate(t.Context()))
-		dsn, err := url.Parse(server.DSN)
-		require.NoError(t, err)
-		return dsn.Host, func(addr string) stores.Store {
-			dsn.Host = addr
-			return pgstore.New(testserver.OpenPostgres(t, dsn.String()), pgstore.Options{})
-		}
-	},
-	"Memcached": func(t testing.TB) (string, func(string) stores.Store) {
-		return testserver.Memcached(t).Addr, func(addr string) stores.Store {
-			client := memcache.New(addr)
-			client.Timeout = time.Minute
-			return memcachestore.New(client, memcachestore.Options{})
-		}
-	},
-}
 
 const bucketRate, bucketBurst = 50, 5
 
@@ -62,16 +26,16 @@ func (c *callCounter) Observe(*core.Limiter) core.Hooks {
 // shareBucket has three instances, the last 2 ms further away each way, wait for one
 // bucket until so many have passed. It returns each one's passes, the most that the
 // limit allowed in that time, and the calls to the store.
-func shareBucket(t testing.TB, server string, passes int64) (shares []int64, allowed float64, calls int64) {
-	addr, open := sharedServers[server](t)
-	name, counted := rand.Text(), new(callCounter)
+func shareBucket(t testing.TB, on *shared.Site, passes int64) (shares []int64, allowed float64, calls int64) {
+	counted := new(callCounter)
 	var limiters []*core.Limiter
 	for _, further := range []time.Duration{0, 0, 2 * time.Millisecond} {
-		proxy := testserver.NewProxy(t, addr)
-		proxy.SetLatency(further)
+		way := on.Elsewhere()
+		way.SetLatency(further)
 		limiter := core.MustNew(core.Config{
-			Name: name, Store: open(proxy.Addr), Outage: core.OutageRefuse, StoreTimeout: time.Minute, Observers: []core.Observer{counted},
-			Rules: []core.Rule{{Key: core.Global(), Limit: core.TokenBucket(bucketRate, time.Second, bucketBurst)}},
+			Name: "api", Store: way.Open(), Outage: core.OutageRefuse, StoreTimeout: patience,
+			Observers: []core.Observer{counted},
+			Rules:     []core.Rule{{Key: core.Global(), Limit: core.TokenBucket(bucketRate, time.Second, bucketBurst)}},
 		})
 		_, err := limiter.Counter("").Peek(t.Context()) // connects
 		require.NoError(t, err)
@@ -101,23 +65,19 @@ func shareBucket(t testing.TB, server string, passes int64) (shares []int64, all
 
 // How near they come, and how evenly, depends on the machine. See the benchmark.
 func TestWaitersOnThreeInstancesNeverPassTheLimit(t *testing.T) {
-	t.Parallel()
-	for server := range sharedServers {
-		t.Run(server, func(t *testing.T) {
-			t.Parallel()
-			shares, allowed, _ := shareBucket(t, server, 80)
-			total := shares[0] + shares[1] + shares[2]
-			assert.GreaterOrEqual(t, total, int64(80))
-			assert.LessOrEqual(t, float64(total), allowed)
-		})
-	}
+	onEveryStore(t, func(s site) {
+		shares, allowed, _ := shareBucket(s.T, s.Site, 80)
+		total := shares[0] + shares[1] + shares[2]
+		assert.GreaterOrEqual(s, total, int64(80))
+		assert.LessOrEqual(s, float64(total), allowed)
+	})
 }
 
 // BenchmarkSharedBucket keeps its own time, so run it with -benchtime 1x.
 func BenchmarkSharedBucket(b *testing.B) {
-	for _, server := range []string{"Redis", "PostgreSQL", "Memcached"} {
-		b.Run(server, func(b *testing.B) {
-			shares, allowed, calls := shareBucket(b, server, 500)
+	for _, kind := range shared.Kinds {
+		b.Run(kind.Name, func(b *testing.B) {
+			shares, allowed, calls := shareBucket(b, kind.Site(b), 500)
 			total := float64(shares[0] + shares[1] + shares[2])
 			b.Log("passes:", shares)
 			b.ReportMetric(100*total/allowed, "%-of-limit")

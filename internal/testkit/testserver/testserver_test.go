@@ -18,7 +18,7 @@ import (
 )
 
 func impatientClient(t *testing.T, addr string) *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1, DialerRetries: 1})
+	client := redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1, DialerRetries: 1, ReadTimeout: time.Minute})
 	t.Cleanup(func() { client.Close() })
 	return client
 }
@@ -52,6 +52,37 @@ func TestProxyDropsOneReply(t *testing.T) {
 	require.Error(t, client.Incr(t.Context(), "k").Err())
 	assert.EqualValues(t, 2, client.Incr(t.Context(), "k").Val())
 	assert.Equal(t, 2, proxy.Count("incr"))
+}
+
+func TestProxyStallsAndThenDelivers(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	proxy := testserver.NewProxy(t, server.Addr)
+	conn, err := net.Dial("tcp", proxy.Addr)
+	require.NoError(t, err)
+
+	proxy.Stall()
+	_, err = fmt.Fprint(conn, "INCR k\r\n")
+	require.NoError(t, err)
+	require.NoError(t, conn.Close())
+	require.Eventually(t, func() bool { return proxy.Count("INCR") == 1 }, time.Minute, time.Millisecond)
+	assert.Equal(t, "0", server.Do("EXISTS", "k"))
+	proxy.Resume()
+	server.Await("GET k", "1")
+}
+
+func TestProxyRefusesAndResumes(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
+	client := impatientClient(t, proxy.Addr)
+	require.NoError(t, client.Ping(t.Context()).Err())
+
+	proxy.Refuse()
+	require.Error(t, client.Ping(t.Context()).Err())
+	_, err := net.Dial("tcp", proxy.Addr)
+	require.ErrorContains(t, err, "refused")
+	proxy.Resume()
+	assert.NoError(t, impatientClient(t, proxy.Addr).Ping(t.Context()).Err())
 }
 
 // child runs one test again in a process of its own.

@@ -1,4 +1,5 @@
-package testserver
+// Package testredis starts Redis servers for tests: alone, or as a Ring, a Sentinel or a Cluster.
+package testredis
 
 import (
 	"context"
@@ -12,39 +13,42 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
+
+	"github.com/throttle/throttle/internal/testkit/testserver/process"
 )
 
-// A RedisServer is one Redis process. It saves nothing, so it restarts empty.
-type RedisServer struct {
-	*Process
+// A Server is one Redis process. It saves nothing, so it restarts empty.
+type Server struct {
+	*process.Process
+	t    testing.TB
 	port int
 }
 
-// Redis starts a server, with args added to its command line. The program is
+// Start starts a server, with args added to its command line. The program is
 // redis-server, or the one that THROTTLE_REDIS_SERVER names.
-func Redis(t testing.TB, args ...string) *RedisServer {
+func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
-	return startRedis(t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-diskless-load swapdb\n", args...)
+	return start(t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-diskless-load swapdb\n", args...)
 }
 
-func startRedis(t testing.TB, config string, args ...string) *RedisServer {
+func start(t testing.TB, config string, args ...string) *Server {
 	t.Helper()
-	binary, dir, port := redisBinary(t), Dir(t, false), FreePort(t)
+	binary, dir, port := redisBinary(t), process.Dir(t, false), process.FreePort(t)
 	file := filepath.Join(dir, "redis.conf")
 	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "bind 127.0.0.1\nport %d\n%s", port, config), 0o600))
-	command := Command{Path: binary, Args: append([]string{file}, args...), Dir: dir, Addr: Loopback(port)}
+	command := process.Command{Path: binary, Args: append([]string{file}, args...), Dir: dir, Addr: process.Loopback(port)}
 	command.Ready = func() error {
 		_, err := ask(command.Addr, "PING")
 		return err
 	}
-	return &RedisServer{Process: Start(t, command), port: port}
+	return &Server{Process: process.Start(t, command), t: t, port: port}
 }
 
 func redisBinary(t testing.TB) string {
 	t.Helper()
 	name := os.Getenv("THROTTLE_REDIS_SERVER")
 	if name == "" {
-		return Binary(t, "redis-server")
+		return process.Binary(t, "redis-server")
 	}
 	path, err := exec.LookPath(name)
 	require.NoError(t, err, "THROTTLE_REDIS_SERVER")
@@ -52,12 +56,12 @@ func redisBinary(t testing.TB) string {
 }
 
 // Client returns a new client with default options, closed when the test ends.
-func (s *RedisServer) Client() *redis.Client {
+func (s *Server) Client() *redis.Client {
 	return closing(s.t, redis.NewClient(&redis.Options{Addr: s.Addr}))
 }
 
 // Do runs a command that must succeed, and returns its reply as text.
-func (s *RedisServer) Do(args ...any) string {
+func (s *Server) Do(args ...any) string {
 	s.t.Helper()
 	reply, err := ask(s.Addr, args...)
 	require.NoError(s.t, err, "%v", args)
@@ -65,13 +69,13 @@ func (s *RedisServer) Do(args ...any) string {
 }
 
 // Await repeats a command until its reply holds every one of want.
-func (s *RedisServer) Await(command string, want ...string) {
+func (s *Server) Await(command string, want ...string) {
 	s.t.Helper()
 	var args []any
 	for word := range strings.FieldsSeq(command) {
 		args = append(args, word)
 	}
-	await(s.t, command, func() error {
+	process.Await(s.t, command, func() error {
 		reply, err := ask(s.Addr, args...)
 		for _, text := range want {
 			if err == nil && !strings.Contains(reply, text) {
@@ -84,7 +88,7 @@ func (s *RedisServer) Await(command string, want ...string) {
 
 // awaitWritesOf empties master and waits until its replica has heard. That can be a
 // second after it reports its link as up.
-func (s *RedisServer) awaitWritesOf(master *RedisServer) {
+func (s *Server) awaitWritesOf(master *Server) {
 	s.t.Helper()
 	s.Await("INFO replication", "master_link_status:up")
 	master.Do("FLUSHALL") // a write that belongs to no slot
@@ -92,7 +96,7 @@ func (s *RedisServer) awaitWritesOf(master *RedisServer) {
 }
 
 func ask(addr string, args ...any) (string, error) {
-	client := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, MaxRetries: -1, ReadTimeout: patience})
+	client := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, MaxRetries: -1, ReadTimeout: process.Patience})
 	defer client.Close()
 	reply, err := client.Do(context.Background(), args...).Result()
 	return fmt.Sprint(reply), err
@@ -104,12 +108,12 @@ func closing[C redis.UniversalClient](t testing.TB, client C) C {
 }
 
 // A Ring is three independent servers.
-type Ring struct{ Nodes []*RedisServer }
+type Ring struct{ Nodes []*Server }
 
-// RedisRing starts a Ring.
-func RedisRing(t testing.TB) *Ring {
+// StartRing starts a Ring.
+func StartRing(t testing.TB) *Ring {
 	t.Helper()
-	return &Ring{Nodes: []*RedisServer{Redis(t), Redis(t), Redis(t)}}
+	return &Ring{Nodes: []*Server{Start(t), Start(t), Start(t)}}
 }
 
 // Client returns a new client with default options, closed when the test ends.
@@ -122,21 +126,21 @@ func (r *Ring) Client() *redis.Ring {
 }
 
 // A Sentinel is a master, its replica, and one sentinel that promotes the
-// replica once the master has been silent for two seconds.
-type Sentinel struct{ Master, Replica, Sentinel *RedisServer }
+// replica only when it is told to, so that a loaded machine causes no failover.
+type Sentinel struct{ Master, Replica, Sentinel *Server }
 
 // MasterName is what a [Sentinel] calls its master.
 const MasterName = "main"
 
-// RedisSentinel starts a Sentinel and waits until it could fail over.
-func RedisSentinel(t testing.TB) *Sentinel {
+// StartSentinel starts a Sentinel and waits until it could fail over.
+func StartSentinel(t testing.TB) *Sentinel {
 	t.Helper()
-	s := &Sentinel{Master: Redis(t)}
-	s.Replica = Redis(t, "--replicaof", "127.0.0.1", strconv.Itoa(s.Master.port))
+	s := &Sentinel{Master: Start(t)}
+	s.Replica = Start(t, "--replicaof", "127.0.0.1", strconv.Itoa(s.Master.port))
 	s.Replica.awaitWritesOf(s.Master)
-	s.Sentinel = startRedis(t, fmt.Sprintf(
-		"sentinel monitor %[1]s 127.0.0.1 %[2]d 1\nsentinel down-after-milliseconds %[1]s 2000\nsentinel failover-timeout %[1]s 5000\n",
-		MasterName, s.Master.port), "--sentinel")
+	config := fmt.Sprintf("sentinel monitor %[1]s 127.0.0.1 %[2]d 1\nsentinel down-after-milliseconds %[1]s 600000\n",
+		MasterName, s.Master.port)
+	s.Sentinel = start(t, config, "--sentinel")
 	s.Sentinel.Await("SENTINEL replicas "+MasterName, "flags slave ", "master-link-status ok")
 	return s
 }
@@ -144,4 +148,11 @@ func RedisSentinel(t testing.TB) *Sentinel {
 // Client returns a new client with default options, closed when the test ends.
 func (s *Sentinel) Client() *redis.Client {
 	return closing(s.Master.t, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: MasterName, SentinelAddrs: []string{s.Sentinel.Addr}}))
+}
+
+// FailOver promotes the replica, and waits until the sentinel names it as the master.
+func (s *Sentinel) FailOver() {
+	s.Sentinel.t.Helper()
+	s.Sentinel.Await("SENTINEL FAILOVER "+MasterName, "OK")
+	s.Sentinel.Await("SENTINEL get-master-addr-by-name "+MasterName, strconv.Itoa(s.Replica.port))
 }

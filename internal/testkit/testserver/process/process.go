@@ -1,4 +1,4 @@
-package testserver
+package process
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -44,8 +45,12 @@ func (c Command) build() *exec.Cmd {
 // Run runs a program that ends by itself, such as initdb.
 func Run(t testing.TB, command Command) {
 	t.Helper()
-	output, err := command.build().CombinedOutput()
-	require.NoError(t, err, "%s: %s", command.Path, output)
+	var output strings.Builder
+	cmd := command.build()
+	cmd.Stdout, cmd.Stderr = &output, &output
+	Exclusively(func() { require.NoError(t, cmd.Start()) })
+	err := cmd.Wait()
+	require.NoError(t, err, "%s: %s", command.Path, &output)
 }
 
 // A Process is a running server. Call its methods from the test's goroutine.
@@ -65,7 +70,7 @@ type Process struct {
 func Start(t testing.TB, command Command) *Process {
 	t.Helper()
 	if runtime.GOOS == "windows" {
-		unavailable(t, "test servers need Unix signals")
+		Unavailable(t, "test servers need Unix signals")
 	}
 	p := &Process{Addr: command.Addr, t: t, command: command, log: filepath.Join(Dir(t, false), "log")}
 	t.Cleanup(p.Kill)
@@ -78,7 +83,7 @@ func (p *Process) Restart() {
 	p.t.Helper()
 	p.Kill()
 	p.launch()
-	await(p.t, p.command.Path, func() error {
+	Await(p.t, p.command.Path, func() error {
 		if !p.running() {
 			p.t.Fatalf("%s ended at once:\n%s", p.command.Path, p.Output())
 		}

@@ -1,4 +1,4 @@
-package testserver
+package testredis
 
 import (
 	"fmt"
@@ -13,20 +13,20 @@ const clusterSlots = 16384
 // when it loses a node.
 type Cluster struct {
 	// Nodes are the three first masters, in the order of their slots.
-	Nodes []*RedisServer
+	Nodes []*Server
 
 	t    testing.TB
 	args []string
 }
 
-// RedisCluster starts a Cluster, with args added to each node's command line.
+// StartCluster starts a Cluster, with args added to each node's command line.
 // It takes two seconds, since a new master waits that long before it serves.
-func RedisCluster(t testing.TB, args ...string) *Cluster {
+func StartCluster(t testing.TB, args ...string) *Cluster {
 	t.Helper()
 	const masters = 3
 	c := &Cluster{t: t, args: append([]string{"--cluster-enabled", "yes", "--cluster-require-full-coverage", "no", "--repl-ping-replica-period", "1"}, args...)}
 	for i := range masters {
-		node := Redis(t, c.args...)
+		node := Start(t, c.args...)
 		claim := []any{"CLUSTER", "ADDSLOTS"}
 		for slot := i * clusterSlots / masters; slot < (i+1)*clusterSlots/masters; slot++ {
 			claim = append(claim, slot)
@@ -42,16 +42,16 @@ func RedisCluster(t testing.TB, args ...string) *Cluster {
 	return c
 }
 
-func (c *Cluster) introduce(node *RedisServer) {
+func (c *Cluster) introduce(node *Server) {
 	for _, other := range c.Nodes {
 		node.Do("CLUSTER", "MEET", "127.0.0.1", other.port)
 	}
 }
 
 // AddReplica starts a replica of master and waits until it could take over.
-func (c *Cluster) AddReplica(master *RedisServer) *RedisServer {
+func (c *Cluster) AddReplica(master *Server) *Server {
 	c.t.Helper()
-	replica, id := Redis(c.t, c.args...), master.Do("CLUSTER", "MYID")
+	replica, id := Start(c.t, c.args...), master.Do("CLUSTER", "MYID")
 	c.introduce(replica)
 	replica.Await("CLUSTER REPLICATE "+id, "OK")
 	replica.awaitWritesOf(master)

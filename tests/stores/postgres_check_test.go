@@ -1,4 +1,4 @@
-package pgstore_test
+package stores_test
 
 import (
 	"log/slog"
@@ -33,7 +33,7 @@ func checkNamesEachFault(f *fixture) {
 		_, err := f.db.ExecContext(f.Context(), statement)
 		require.NoError(f, err)
 	}
-	owner, role := f.server.DSN, strings.Replace(f.server.DSN, "postgres@", "checked@", 1)
+	owner, role := f.dsn, strings.Replace(f.dsn, "postgres@", "checked@", 1)
 	requireFault(role, f.options, "user and password")
 	requireFault(strings.Replace(owner, "/postgres?", "/other?", 1), f.options, "create the database")
 	requireFault(owner, pgstore.Options{Schema: "absent"}, "create the schema")

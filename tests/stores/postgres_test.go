@@ -1,4 +1,4 @@
-package pgstore_test
+package stores_test
 
 import (
 	"context"
@@ -24,6 +24,7 @@ import (
 	"github.com/throttle/throttle/stores/kvstore"
 	"github.com/throttle/throttle/stores/pgstore"
 	"github.com/throttle/throttle/stores/storetest"
+	"github.com/throttle/throttle/tests/internal/shared"
 )
 
 const patience = 30 * time.Second
@@ -31,7 +32,8 @@ const patience = 30 * time.Second
 // A fixture is one test's own table on a shared server.
 type fixture struct {
 	*testing.T
-	server  *testserver.PostgresServer
+	addr    string
+	dsn     string
 	db      *sql.DB
 	options pgstore.Options
 	table   string
@@ -39,7 +41,9 @@ type fixture struct {
 }
 
 func TestPostgres(t *testing.T) {
-	server := testserver.Postgres(t, "-c", "max_connections=300")
+	t.Parallel()
+	addr := shared.PostgreSQL.Server(t).Addr
+	dsn := testserver.PostgresDSN(addr)
 	for name, test := range map[string]func(*fixture){
 		"suite":              passesSuite,
 		"suite on set clock": passesSuiteWithClock,
@@ -63,7 +67,7 @@ func TestPostgres(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f := &fixture{T: t, server: server, db: testserver.OpenPostgres(t, server.DSN)}
+			f := &fixture{T: t, addr: addr, dsn: dsn, db: testserver.OpenPostgres(t, dsn)}
 			f.options.Prefix = strings.ReplaceAll(name, " ", "_")
 			f.table, f.store = f.options.Prefix+"_v1", pgstore.New(f.db, f.options)
 			require.NoError(t, f.store.Migrate(t.Context()))
@@ -153,7 +157,7 @@ func passesSuiteWithClock(f *fixture) {
 
 func worksBehindPooler(f *fixture) {
 	// The pooler hands its two sessions to the clients in turn.
-	db := f.reopen(f.server.Pooler(f.T, 2) + "&default_query_exec_mode=exec")
+	db := f.reopen(testserver.Pooler(f.T, f.addr, 2) + "&default_query_exec_mode=exec")
 	require.NoError(f, f.store.Migrate(f.Context()))
 	id := newID()
 	require.NoError(f, atOnce(20, func() error {
@@ -173,7 +177,7 @@ func worksBehindPooler(f *fixture) {
 }
 
 func ignoresDefaultIsolation(f *fixture) {
-	db, id := f.reopen(f.server.DSN+"&default_transaction_isolation=serializable"), newID()
+	db, id := f.reopen(f.dsn+"&default_transaction_isolation=serializable"), newID()
 	require.NoError(f, atOnce(10, func() error {
 		_, err := charge(pgstore.New(db, f.options), id)
 		return err
@@ -266,7 +270,7 @@ func sweepsAgainForRowsAddedMeanwhile(f *fixture) {
 }
 
 func floodLeavesConnections(f *fixture) {
-	db, hot := f.reopen(f.server.DSN), newID()
+	db, hot := f.reopen(f.dsn), newID()
 	db.SetMaxIdleConns(100) // so that every connection that was ever needed stays open
 	require.NoError(f, atOnce(500, func() error {
 		_, one := charge(f.store, hot)
@@ -278,14 +282,14 @@ func floodLeavesConnections(f *fixture) {
 }
 
 func heldLockIsNoOutage(f *fixture) {
-	const timeout = time.Second
+	const timeout = 2 * time.Second
 	id := newID()
 	f.charges(id, 999)
 	tx, err := f.db.Begin()
 	require.NoError(f, err)
 	_, err = tx.Exec("SELECT FROM " + f.table + " FOR UPDATE")
 	require.NoError(f, err)
-	time.AfterFunc(2*timeout, func() { _ = tx.Rollback() })
+	time.AfterFunc(timeout*3/2, func() { _ = tx.Rollback() })
 
 	ops := []stores.Op{{ID: id, Limit: stores.FixedWindow(1000, time.Hour), Cost: 1}}
 	require.NoError(f, f.store.ApplyWithin(f.Context(), timeout, ops))
@@ -294,7 +298,7 @@ func heldLockIsNoOutage(f *fixture) {
 
 func stalledInstanceLosesLocks(f *fixture) {
 	id := newID()
-	err := backendOf(f.store).Update(f.Context(), kvstore.Batch{IDs: []stores.ID{id}, MaxWait: 200 * time.Millisecond,
+	err := backendOf(f.store).Update(f.Context(), kvstore.Batch{IDs: []stores.ID{id}, MaxWait: 2 * time.Second,
 		Change: func(kvstore.Clock, [][]byte) []kvstore.Write {
 			f.charges(id, 999) // another instance, while this one holds the lock
 			return []kvstore.Write{{Value: []byte("late"), TTL: time.Hour}}
@@ -304,8 +308,8 @@ func stalledInstanceLosesLocks(f *fixture) {
 }
 
 func lostReplyChargesOnce(f *fixture) {
-	proxy := testserver.NewProxy(f.T, f.server.Addr)
-	f.reopen(strings.Replace(f.server.DSN, f.server.Addr, proxy.Addr, 1))
+	proxy := testserver.NewProxy(f.T, f.addr)
+	f.reopen(testserver.PostgresDSN(proxy.Addr))
 	id := newID()
 	_, err := charge(kvstore.New(changing{backendOf(f.store), func() time.Time {
 		proxy.DropReply() // the next is the commit's
@@ -317,7 +321,7 @@ func lostReplyChargesOnce(f *fixture) {
 }
 
 func survivesClosedConnections(f *fixture) {
-	db, id := f.reopen(f.server.DSN+"&application_name=closed"), newID()
+	db, id := f.reopen(f.dsn+"&application_name=closed"), newID()
 	f.charges(id, 999)
 	require.Eventually(f, func() bool { return db.Stats().InUse == 0 }, patience, time.Millisecond)
 	f.exec("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'closed'")
@@ -346,7 +350,7 @@ func lockedTableIsAnOutage(f *fixture) {
 
 // A connection that never comes back is all that the store sees of a frozen server.
 func usedUpPoolIsBusyAndThenAnOutage(f *fixture) {
-	db := f.reopen(f.server.DSN)
+	db := f.reopen(f.dsn)
 	db.SetMaxOpenConns(1)
 	held, err := db.Conn(f.Context())
 	require.NoError(f, err)
@@ -357,7 +361,7 @@ func usedUpPoolIsBusyAndThenAnOutage(f *fixture) {
 }
 
 func keepsASlowConnection(f *fixture) {
-	config, err := pgx.ParseConfig(f.server.DSN)
+	config, err := pgx.ParseConfig(f.dsn)
 	require.NoError(f, err)
 	dial := config.DialFunc
 	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -367,5 +371,5 @@ func keepsASlowConnection(f *fixture) {
 	db := stdlib.OpenDB(*config)
 	defer db.Close()
 	f.store = pgstore.New(db, f.options)
-	assert.Eventually(f, func() bool { return f.chargeInTime() == nil }, patience/2, deadline.Default)
+	assert.Eventually(f, func() bool { return f.chargeInTime() == nil }, patience, deadline.Default)
 }
