@@ -49,13 +49,11 @@ func RunFor(ctx context.Context, crowd *Crowd, timeout time.Duration, call func(
 	}()
 
 	clock := Start(time.Now(), timeout)
-	timer := time.NewTimer(clock.Next(timeout))
-	defer timer.Stop()
-	for ; clock.Used() < timeout; timer.Reset(clock.Next(timeout)) {
+	for clock.Used() < timeout {
 		select {
 		case err := <-done:
 			return err
-		case <-timer.C:
+		case <-time.After(clock.Next(timeout)):
 		}
 		if paused.Load() > 0 {
 			clock.Skip(time.Now())

@@ -11,9 +11,16 @@ import (
 // collected by then. f must not hold on to subject.
 func After[T any](d time.Duration, subject *T, f func(*T)) {
 	pointer := weak.Make(subject)
-	time.AfterFunc(d, func() {
+	call := func() {
 		if subject := pointer.Value(); subject != nil {
 			f(subject)
 		}
-	})
+	}
+	// In a testing/synctest bubble, a timer that is due as it is set can crash the
+	// race detector: https://go.dev/issue/78156.
+	if d <= 0 {
+		go call()
+		return
+	}
+	time.AfterFunc(d, call)
 }

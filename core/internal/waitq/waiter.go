@@ -162,17 +162,12 @@ func (w *Waiter) longestRefusal() (longest *Need) {
 
 // Await blocks until the waiter is no longer Waiting.
 func (w *Waiter) Await() Status {
-	var expired <-chan time.Time
-	if w.options.Bounds != nil {
-		if w.expiry == nil {
-			w.expiry = time.NewTimer(time.Until(w.deadline))
-		}
-		expired = w.expiry.C
+	if w.options.Bounds != nil && w.expiry == nil {
+		w.expiry = time.AfterFunc(time.Until(w.deadline), w.wake)
 	}
 	for {
 		select {
 		case <-w.woken:
-		case <-expired:
 		case <-w.ctx.Done():
 		}
 		if status := w.review(); status != Waiting {
