@@ -20,9 +20,10 @@ func TestWeeksAndBillingMonthsInAnOutage(t *testing.T) {
 		core.BillingMonth(5, time.Date(1999, time.May, 20, 0, 0, 0, 0, time.UTC)): 19 * day,
 	} {
 		twoInstances(t, core.Config{Rules: byUser(limit), Headers: core.HeadersIETF}, func(t *testing.T, store *remote.Store, a, b *app) {
+			time.Sleep(left - time.Hour) // while the stores are empty, since they sweep twice a minute
 			assert.Equal(t, `"default";q=5`, a.get("user=ann").Header().Get("RateLimit-Policy"), "the period has no one length")
 			store.FailWith(remote.ErrRefused)
-			time.Sleep(left - time.Second)
+			time.Sleep(time.Hour - time.Second)
 			assert.Equal(t, 4, a.admitted("user=ann", 9), "the view goes on")
 			assert.Equal(t, `"default";r=0;t=1`, a.get("user=ann").Header().Get("RateLimit"))
 			time.Sleep(time.Second)

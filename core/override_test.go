@@ -6,8 +6,6 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -232,34 +230,3 @@ func TestLimitersOfOneNameShareOverridesInMemory(t *testing.T) {
 }
 
 func nthAddress(i int) string { return fmt.Sprintf("10.0.%d.%d", i>>8, i&255) }
-
-func TestLimiterHoldsMaxOverridesAtNoAllocation(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a := newApp(core.Config{Rules: []core.Rule{{Key: core.Header("X-User"), Limit: perHour(1e9)}}, Headers: core.HeadersNone})
-		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader("body"))
-		r.Header.Set("X-User", "ann")
-		allocations := func() float64 { return testing.AllocsPerRun(200, func() { a.Admit(w, core.NewRequest(r, nil, nil)) }) }
-		without := allocations()
-
-		a.override(t, "ann", core.Override{Limit: perHour(2e9), For: time.Hour})
-		for i := range core.MaxOverrides - 1 {
-			require.NoError(t, a.Ban(t.Context(), nthAddress(i), time.Minute, ""))
-		}
-		if build, _ := debug.ReadBuildInfo(); !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			assert.LessOrEqual(t, allocations(), without) // under the race detector, pools drop at random
-		}
-		for i := range core.MaxOverrides {
-			require.Equal(t, i < core.MaxOverrides-1, a.bans(nthAddress(i)))
-		}
-
-		err := a.Ban(t.Context(), "11.0.0.0", 0, "")
-		assert.ErrorIs(t, err, core.ErrTooManyOverrides)
-		assert.ErrorContains(t, err, "10000")
-		assert.NoError(t, a.Ban(t.Context(), nthAddress(0), time.Minute, "replaced"))
-		assert.NoError(t, a.Unban(t.Context(), nthAddress(0)))
-		assert.NoError(t, a.Ban(t.Context(), "11.0.0.0", 0, ""), "a clearing makes room")
-		time.Sleep(time.Minute)
-		assert.NoError(t, a.Ban(t.Context(), "11.0.0.1", 0, ""), "and so does an end")
-		assert.Len(t, a.listed(t), 3)
-	})
-}

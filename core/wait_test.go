@@ -1,11 +1,13 @@
 package core_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync"
@@ -513,9 +515,21 @@ func TestWaitersAreJudgedByAnOverride(t *testing.T) {
 	}
 }
 
+// goroutinesInBubble counts those of the caller's bubble. The process's own count
+// includes what earlier tests are still ending.
+func goroutinesInBubble(t *testing.T) int {
+	stacks := make([]byte, 1<<20)
+	stacks = stacks[:runtime.Stack(stacks, true)]
+	require.Less(t, len(stacks), 1<<20, "too many goroutines to list")
+	bubble := regexp.MustCompile(`synctest bubble \d+\]`).Find(stacks) // the caller is listed first
+	require.NotNil(t, bubble)
+	return bytes.Count(stacks, bubble)
+}
+
 func TestManyWaitersLeaveNothingBehind(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) { // which fails if a goroutine is left
+	synctest.Test(t, func(t *testing.T) {
 		a := newApp(core.Config{Rules: byUser(core.Concurrent(2))})
+		before := goroutinesInBubble(t)
 		var all sync.WaitGroup
 		for i := range 20_000 {
 			all.Go(func() {
@@ -532,6 +546,7 @@ func TestManyWaitersLeaveNothingBehind(t *testing.T) {
 		all.Wait()
 		synctest.Wait()
 		assert.Zero(t, a.Health().Waiting)
+		assert.Equal(t, before, goroutinesInBubble(t))
 	})
 }
 

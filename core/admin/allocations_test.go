@@ -46,30 +46,38 @@ func TestAllocationsDontGrowWithAMillionClientsAndTenHeavyOnesAreListed(t *testi
 		for i := range heavy {
 			heavy[i] = fmt.Sprint("heavy-", i)
 		}
-		flood := func(limiter *core.Limiter, clients int) (kept int64, allocations uint64) {
+		next := million // so that all keys have one length, and cost the same
+		flood := func(limiter *core.Limiter, clients int) (kept, allocations int64) {
 			var before, after runtime.MemStats
 			send := func(key string) { _, _ = limiter.Allow(t.Context(), key) }
 			runtime.GC()
 			runtime.ReadMemStats(&before)
-			for i := range clients {
-				send(strconv.Itoa(i))
-				if every := million / eachHeavy / len(heavy); i%every == 0 {
-					send(heavy[i/every%len(heavy)])
+			for range clients {
+				send(strconv.Itoa(next))
+				if every := million / eachHeavy / len(heavy); next%every == 0 {
+					send(heavy[next/every%len(heavy)])
 				}
+				next++
 			}
 			runtime.GC()
 			runtime.ReadMemStats(&after)
 			runtime.KeepAlive(limiter)
-			return int64(after.HeapAlloc) - int64(before.HeapAlloc), after.Mallocs - before.Mallocs
+			return int64(after.HeapAlloc) - int64(before.HeapAlloc), int64(after.Mallocs - before.Mallocs)
 		}
+		const batch = million / 20
+		unobserved := core.MustNew(config)
+		_, unobservedFirst := flood(unobserved, batch)
+		_, unobservedLater := flood(unobserved, batch)
 		d := newDesk(t, config)
-		_, unobserved := flood(core.MustNew(config), million/20)
-		unobserved *= 20
-		keptOfFew, _ := flood(newDesk(t, config).limiter, 10_000)
-		kept, observed := flood(d.limiter, million)
-		t.Logf("heap kept: %d bytes for 10,000 clients, %d for a million; %d more allocations than unobserved", keptOfFew, kept, int64(observed-unobserved))
-		assert.Less(t, kept, keptOfFew+64<<10)
-		assert.Less(t, observed, unobserved+million/20, "the descriptions take about 20,000")
+		_, first := flood(d.limiter, batch)
+		kept, rest := flood(d.limiter, 19*batch)
+
+		const described = 64 * sketchSlots // the first clients fill each shard of the sketch
+		t.Logf("the page allocates %d times for the first clients and %d for the rest, and keeps %d bytes for the rest",
+			first-unobservedFirst, rest-19*unobservedLater, kept)
+		assert.Less(t, first-unobservedFirst, int64(13*described), "a description takes 12")
+		assert.Less(t, rest-19*unobservedLater, int64(1000))
+		assert.Less(t, kept, int64(64<<10))
 
 		var listed []string
 		for _, client := range d.shown().Rules[0].Heaviest[:len(heavy)] {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -23,6 +24,7 @@ import (
 )
 
 func limited(limit core.Limit, config core.Config) http.Handler {
+	config.Logger = slog.New(slog.DiscardHandler)
 	config.Rules = []core.Rule{{Limit: limit, Cost: func(r core.Request) (int, error) {
 		return strconv.Atoi(cmp.Or(r.HTTP().FormValue("cost"), "1"))
 	}}}
@@ -37,11 +39,11 @@ func limited(limit core.Limit, config core.Config) http.Handler {
 func overNetwork(handler http.Handler, delay time.Duration) *server {
 	return serve(func(attempt int, w http.ResponseWriter, r *http.Request) {
 		random := rand.New(rand.NewPCG(1, uint64(attempt)))
-		travel := func() { time.Sleep(time.Duration(random.Float64() * float64(delay))) }
-		travel()
+		cross := func() { time.Sleep(time.Duration(random.Float64() * float64(delay))) }
+		cross()
 		w.Header().Set("Date", time.Now().UTC().Format(http.TimeFormat))
 		handler.ServeHTTP(w, r)
-		travel()
+		cross()
 	})
 }
 
@@ -74,11 +76,15 @@ func TestEightGoroutinesKeepToTheLimit(t *testing.T) {
 
 var families = map[string]core.Headers{"X-RateLimit": core.HeadersXRateLimit, "IETF": core.HeadersIETF, "both": core.HeadersBoth}
 
+// travel takes 2 ms. A bubble wakes sleepers that are due together in any order,
+// so each attempt takes a nanosecond longer than the one before.
+func travel(attempt int) { time.Sleep(2*time.Millisecond + time.Duration(attempt)) }
+
 // nearby is 2 ms away and, like net/http, dates a response when it is written.
 func nearby(limit core.Limit, headers core.Headers) *server {
 	handler := limited(limit, core.Config{Headers: headers})
-	return serve(func(_ int, w http.ResponseWriter, r *http.Request) {
-		time.Sleep(2 * time.Millisecond)
+	return serve(func(attempt int, w http.ResponseWriter, r *http.Request) {
+		travel(attempt)
 		handler.ServeHTTP(w, r)
 		w.Header().Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	})
@@ -101,8 +107,7 @@ func TestPaceIsNearTheLimit(t *testing.T) {
 		{core.TokenBucket(20, second, 1), 1, 200, 0, 0, bound{17 * second, 2}, bound{10500 * ms, 0}},
 		{core.TokenBucket(60, time.Minute, 10), 4, 25, 0, 0, bound{93 * second, 0}, bound{92 * second, 0}},
 		{core.TokenBucket(1, second, 100), 8, 25, 0, 0, bound{102 * second, 0}, bound{102 * second, 0}},
-		// Answers that come at one instant are read in any order, which can cost two rounds of work.
-		{core.TokenBucket(1, second, 100), 8, 50, 3 * second, 0, bound{320 * second, 0}, bound{310 * second, 0}},
+		{core.TokenBucket(1, second, 100), 8, 50, 3 * second, 0, bound{310 * second, 0}, bound{310 * second, 0}},
 		{core.Concurrent(1), 1, 50, 10 * ms, 0, bound{600 * ms, 0}, bound{600 * ms, 0}},
 		{core.Concurrent(4), 4, 50, 10 * ms, 0, bound{2 * second, 0}, bound{600 * ms, 0}},
 		{core.Concurrent(2), 8, 5, 3 * second, 0, bound{64 * second, 8}, bound{61 * second, 6}},
@@ -122,7 +127,9 @@ func TestPaceIsNearTheLimit(t *testing.T) {
 					time.Sleep(tt.pause)
 				})
 
-				want, got := tt.ietf, bound{time.Since(s.start), len(s.arrivals) - tt.callers*tt.each}
+				took := time.Since(s.start).Truncate(ms) // less the nanoseconds that travel adds
+				got := bound{took, len(s.arrivals) - tt.callers*tt.each}
+				want := tt.ietf
 				if headers == core.HeadersXRateLimit {
 					want = tt.x
 				}
@@ -149,8 +156,8 @@ func TestEitherMeaningOfT(t *testing.T) {
 		for _, meaning := range []string{"more", "whole"} {
 			inBubble(t, fmt.Sprint(tt.limit, "/", tt.work, "/", meaning), func(t *testing.T) {
 				handler := limited(tt.limit, core.Config{Headers: core.HeadersBoth})
-				s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {
-					time.Sleep(2 * time.Millisecond)
+				s := serve(func(attempt int, w http.ResponseWriter, r *http.Request) {
+					travel(attempt)
 					now, h := time.Now().Unix(), w.Header()
 					handler.ServeHTTP(w, r)
 					if meaning == "whole" {
@@ -165,7 +172,7 @@ func TestEitherMeaningOfT(t *testing.T) {
 
 				took, refused := time.Since(s.start), len(s.arrivals)-tt.requests
 				t.Logf("took %v, %d refused", took, refused)
-				assert.Less(t, took, tt.best+tt.best/15)
+				assert.Less(t, took, tt.best+tt.best/20)
 				assert.LessOrEqual(t, refused, tt.requests/50)
 			})
 		}
