@@ -239,10 +239,15 @@ func assemble(t *rapid.T) messages.Message {
 	object := "{" + member() + "," + member() + "}"
 	multipart := messages.Parts(`name="`+key()+`"`+pick("", `; filename="f"`), value(), `name="`+key()+`"`, value())
 
-	m := rapid.SampledFrom([]messages.Message{messages.Post(messages.JSONType, object), messages.Post(messages.FormType, form()), messages.Post(messages.MultipartType, multipart)}).Draw(t, "")
+	m := rapid.SampledFrom([]messages.Message{
+		messages.Post(messages.JSONType, object),
+		messages.Post(messages.FormType, form()),
+		messages.Post(messages.MultipartType, multipart),
+	}).Draw(t, "")
 	m.Method = pick(methods...)
 	m.Query = pick("", key()+"="+value())
-	m.ContentType = pick(m.ContentType, m.ContentType, m.ContentType+";x", m.ContentType+" x", "", messages.FormType, "text/plain", "application/yaml")
+	m.ContentType = pick(m.ContentType, m.ContentType, m.ContentType+";x", m.ContentType+" x",
+		"", messages.FormType, "text/plain", "application/yaml")
 	m.Body += pick("", "", "\n", "&"+form(), object)
 	return m
 }

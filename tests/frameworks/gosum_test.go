@@ -85,7 +85,10 @@ func TestApplicationsGoSumStaysSmall(t *testing.T) {
 	root := snippets.Root(t)
 
 	t.Run("chi", func(t *testing.T) {
-		lines := newApplication(t).install(root, "github.com/go-chi/chi/v5", module+"core", module+"chithrottle")
+		const chi = "github.com/go-chi/chi/v5"
+		a := newApplication(t)
+		a.run("mod", "edit", "-require", requirement(t, root, chi))
+		lines := a.install(root, chi, module+"core", module+"chithrottle")
 		t.Logf("%d lines", len(lines))
 		assert.LessOrEqual(t, len(lines), mostLines, lines)
 		assertNoModules(t, lines, ginModules, echo4Modules, echo5Modules)
@@ -124,11 +127,20 @@ func TestApplicationsGoSumStaysSmall(t *testing.T) {
 		t.Logf("%d lines", len(lines))
 		assertNoModules(t, lines, frameworkModules...)
 		assertNoModules(t, lines, clientModules...)
-
-		lines = a.tidy(module + "core/prommetrics")
-		assertNoModules(t, lines, frameworkModules...)
-		assertNoModules(t, lines, "github.com/redis/", "github.com/jackc/", "github.com/bradfitz/")
 	})
+
+	for path, client := range map[string]string{
+		"core/prommetrics":     "github.com/prometheus/",
+		"stores/redisstore":    "github.com/redis/",
+		"stores/memcachestore": "github.com/bradfitz/",
+	} {
+		t.Run(path, func(t *testing.T) {
+			lines := newApplication(t).install(root, module+path)
+			others := slices.DeleteFunc(slices.Clone(clientModules), func(other string) bool { return other == client })
+			assertNoModules(t, lines, frameworkModules...)
+			assertNoModules(t, lines, others...)
+		})
+	}
 }
 
 // requirement returns path@version, as the checkout requires it.

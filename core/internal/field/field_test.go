@@ -98,7 +98,8 @@ func TestContentEncoding(t *testing.T) {
 
 // manyMembers returns a login of almost 1 MiB.
 func manyMembers(member string) messages.Message {
-	return messages.Post(messages.JSONType, "{"+strings.Repeat(member+",", (mebibyte-100)/(len(member)+1))+`"username":"admin"}`)
+	members := strings.Repeat(member+",", (mebibyte-100)/(len(member)+1))
+	return messages.Post(messages.JSONType, "{"+members+`"username":"admin"}`)
 }
 
 func TestAllocationsDoNotGrowWithMembersOrRules(t *testing.T) {
@@ -114,7 +115,9 @@ func TestAllocationsDoNotGrowWithMembersOrRules(t *testing.T) {
 	for _, m := range []messages.Message{
 		manyMembers(`"\u006bey":1`),
 		messages.Post(messages.FormType, strings.Repeat("a=%31&", 5000)+"username=admin"),
-		messages.Post(messages.MultipartType, messages.Parts(append(slices.Repeat([]string{`name="a"`, "1"}, 500), `name="username"`, "admin")...)),
+		messages.Post(messages.MultipartType, messages.Parts(
+			append(slices.Repeat([]string{`name="a"`, "1"}, 500), `name="username"`, "admin")...,
+		)),
 	} {
 		assert.Less(t, allocations(m, 5), 1.5*allocations(m, 1), m.ContentType)
 	}
@@ -122,7 +125,10 @@ func TestAllocationsDoNotGrowWithMembersOrRules(t *testing.T) {
 
 // BenchmarkManyMembers compares three rules' reading with the handler's own.
 func BenchmarkManyMembers(b *testing.B) {
-	for name, m := range map[string]messages.Message{"plain": manyMembers(`"key":1`), "escaped": manyMembers(`"\u006bey":1`)} {
+	for name, m := range map[string]messages.Message{
+		"plain":   manyMembers(`"key":1`),
+		"escaped": manyMembers(`"\u006bey":1`),
+	} {
 		b.Run(name+"/limiter", func(b *testing.B) {
 			for b.Loop() {
 				r := m.Request()
@@ -196,7 +202,10 @@ func TestFailedReadReachesTheHandler(t *testing.T) {
 }
 
 func TestFormParsedByEarlierMiddleware(t *testing.T) {
-	for _, m := range []messages.Message{messages.Post(messages.FormType, "username=admin"), messages.Post(messages.MultipartType, messages.Parts(`name="username"`, "admin"))} {
+	for _, m := range []messages.Message{
+		messages.Post(messages.FormType, "username=admin"),
+		messages.Post(messages.MultipartType, messages.Parts(`name="username"`, "admin")),
+	} {
 		for _, parse := range []func(*http.Request){
 			func(r *http.Request) { _ = r.ParseForm() },
 			func(r *http.Request) { r.FormValue("csrf") },
@@ -216,7 +225,9 @@ func TestFormParsedByEarlierMiddleware(t *testing.T) {
 // No client can turn a sound order of middleware into a logged 500.
 func TestBrokenFormParsedByEarlierMiddleware(t *testing.T) {
 	for _, m := range []messages.Message{
-		messages.Post(messages.FormType, "username=100%"), messages.Post(messages.FormType, "username=a;b"), messages.Post(messages.FormType, "&"),
+		messages.Post(messages.FormType, "username=100%"),
+		messages.Post(messages.FormType, "username=a;b"),
+		messages.Post(messages.FormType, "&"),
 		messages.Post(messages.MultipartType, "junk"), messages.Post(messages.MultipartType, messages.Parts()),
 	} {
 		r := m.WithQuery("username=decoy").Request()
