@@ -50,12 +50,14 @@ func TestExamples(t *testing.T) {
 	for _, name := range []string{"gin", "echo", "chi"} {
 		program := filepath.Join(dir, name)
 		t.Run(name+" alone", func(t *testing.T) {
+			t.Parallel()
 			url := start(t, program)
 			assert.Equal(t, map[int]int{200: 100, 429: 2}, atOnce(t, 102, http.MethodGet, url+"/api/notes"))
 			assert.Equal(t, map[int]int{200: 5, 429: 2}, atOnce(t, 7, http.MethodPost, url+"/login"))
 			assert.Equal(t, map[int]int{200: 10, 429: 2}, atOnce(t, 12, http.MethodPost, url+"/upload"))
 		})
 		t.Run(name+" twice on one Redis", func(t *testing.T) {
+			t.Parallel()
 			redis := testserver.Redis(t)
 			first, second := start(t, program, "-redis", redis.Addr), start(t, program, "-redis", redis.Addr)
 			assert.Equal(t, map[int]int{200: 5, 429: 195}, atOnce(t, 200, http.MethodPost, first+"/login", second+"/login"))

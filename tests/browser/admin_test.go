@@ -83,6 +83,7 @@ func (o *operator) reset() {
 }
 
 func TestAdminFindsARefusedClientAndResetsIt(t *testing.T) {
+	t.Parallel()
 	const markup = `<script>document.title="taken"</script><img src=x onerror="document.title='taken'">`
 	o := newOperator(t, core.Public(core.Header("X-Key")), nil)
 	o.do(chromedp.Navigate(o.url))
@@ -115,6 +116,7 @@ func TestAdminFindsARefusedClientAndResetsIt(t *testing.T) {
 }
 
 func TestAdminResetsATypedKeyAndOwnsUpToTrouble(t *testing.T) {
+	t.Parallel()
 	redis := testserver.Redis(t)
 	o := newOperator(t, core.Join(core.IP(), core.Header("X-Key")), redisstore.New(redis.Client(), redisstore.Options{}))
 	require.Equal(t, http.StatusTooManyRequests, o.send(2, "sk-secret"))
@@ -144,6 +146,7 @@ func TestAdminResetsATypedKeyAndOwnsUpToTrouble(t *testing.T) {
 }
 
 func TestAdminWarnsOfAnUntrustedProxy(t *testing.T) {
+	t.Parallel()
 	o := newOperator(t, core.IP(), nil)
 	o.do(chromedp.Navigate(o.url))
 	o.awaitText("#limiters", "1 per hour")
@@ -165,10 +168,10 @@ func (brokenPolicy) Version() string { return "3fa9c01b77e2" }
 func (brokenPolicy) Err() error      { return errors.New("line 3: there is no such key") }
 
 func TestAdminOfTheSaasExampleShowsItsDemoTraffic(t *testing.T) {
-	t.Setenv("OPERATOR_TOKEN", "token-of-the-test")
+	t.Parallel()
 	url := startExample(t, "saas", "-demo", "2m")
 	b := openBrowser(t)
-	b.do(chromedp.Navigate(strings.Replace(url, "://", "://operator:token-of-the-test@", 1) + "/admin"))
+	b.do(chromedp.Navigate(strings.Replace(url, "://", "://operator:"+operatorToken+"@", 1) + "/admin"))
 	b.awaitText("tbody", "#")
 	b.do(chromedp.Click(chromedp.CSS("[data-fingerprint]")))
 	b.awaitText("#result", "lately refused under this plan")

@@ -47,7 +47,7 @@ func (b *browser) requireContrast() {
 }
 
 func TestOperatorOnAFreshProcessActsOnAnother(t *testing.T) {
-	t.Setenv("OPERATOR_TOKEN", "token-of-the-test")
+	t.Parallel()
 	redis := testserver.Redis(t)
 	serving, fresh := startExample(t, "saas", "-redis", redis.Addr), startExample(t, "saas", "-redis", redis.Addr)
 	items := func(key string) (answer struct {
@@ -91,7 +91,7 @@ func TestOperatorOnAFreshProcessActsOnAnother(t *testing.T) {
 	require.Equal(t, http.StatusTooManyRequests, items("free-key-1").status)
 	require.Equal(t, "30", items("pro-key-1").limit)
 
-	b.do(chromedp.Navigate(strings.Replace(fresh, "://", "://operator:token-of-the-test@", 1) + "/admin"))
+	b.do(chromedp.Navigate(strings.Replace(fresh, "://", "://operator:"+operatorToken+"@", 1) + "/admin"))
 	b.awaitText("#limiters", "Redis at "+redis.Addr+" is up")
 	lookUp("month", "free-co ")
 	b.awaitText("#result", "10,000 used of 10,000 per calendar month")

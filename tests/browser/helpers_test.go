@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,29 +19,58 @@ import (
 	"github.com/throttle/throttle/internal/testkit/testserver"
 )
 
-// startExample builds examples/name, starts it on a free loopback port with args
-// after its -addr, and returns its URL.
+const operatorToken = "token-of-the-test"
+
+// programs is the folder that the examples are built in.
+var programs string
+
+func TestMain(m *testing.M) {
+	var err error
+	programs, err = os.MkdirTemp("", "throttle-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(programs)
+	if err := os.Setenv("OPERATOR_TOKEN", operatorToken); err != nil {
+		panic(err)
+	}
+	m.Run()
+	if chromium.ctx != nil {
+		_ = chromedp.Cancel(chromium.ctx) // it waits for the browser to exit
+	}
+}
+
+var buildExamples = sync.OnceValues(func() ([]byte, error) {
+	build := exec.Command("go", "build", "-C", "../..", "-o", programs, "./examples/saas", "./examples/login")
+	return build.CombinedOutput()
+})
+
+// startExample starts examples/name on a free loopback port with args after its
+// -addr, and returns its URL.
 func startExample(t *testing.T, name string, args ...string) string {
 	t.Helper()
-	program := filepath.Join(t.TempDir(), name)
-	build := exec.Command("go", "build", "-o", program, "./examples/"+name)
-	build.Dir = "../.."
-	output, err := build.CombinedOutput()
+	output, err := buildExamples()
 	require.NoError(t, err, "%s", output)
 
 	addr := testserver.Loopback(testserver.FreePort(t))
-	testserver.Start(t, testserver.Command{Path: program, Args: append([]string{"-addr", addr}, args...), Addr: addr})
+	args = append([]string{"-addr", addr}, args...)
+	testserver.Start(t, testserver.Command{Path: filepath.Join(programs, name), Args: args, Addr: addr})
 	return "http://" + addr
 }
 
-// A browser is one tab of a headless Chromium that ends with its test.
-type browser struct {
-	t   *testing.T
+// chromium is the package's one headless browser, which the first test to need it starts.
+var chromium struct {
+	sync.Mutex
 	ctx context.Context
 }
 
-func openBrowser(t *testing.T) *browser {
+func startChromium(t *testing.T) context.Context {
 	t.Helper()
+	chromium.Lock()
+	defer chromium.Unlock()
+	if chromium.ctx != nil {
+		return chromium.ctx
+	}
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(testserver.Binary(t, cmp.Or(os.Getenv("THROTTLE_CHROMIUM"), "chromium"))),
 		chromedp.Headless, chromedp.DisableGPU, chromedp.NoFirstRun,
@@ -47,14 +78,28 @@ func openBrowser(t *testing.T) *browser {
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(time.Minute),
 	}
-	for _, flag := range []string{"disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "disable-dev-shm-usage"} {
+	for flag := range strings.FieldsSeq(`disable-quic disable-background-networking disable-component-update
+		disable-sync disable-dev-shm-usage disable-background-timer-throttling disable-renderer-backgrounding`) {
 		options = append(options, chromedp.Flag(flag, true))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	allocator, _ := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, _ := chromedp.NewContext(allocator)
+	require.NoError(t, chromedp.Do(ctx))
+	chromium.ctx = ctx
+	return ctx
+}
+
+// A browser is one test's window, with cookies of its own.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openBrowser(t *testing.T) *browser {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(startChromium(t), 3*time.Minute)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
+	ctx, cancel = chromedp.NewContext(ctx, chromedp.WithNewBrowserContext())
 	t.Cleanup(cancel)
 
 	b := &browser{t: t, ctx: ctx}

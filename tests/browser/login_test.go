@@ -78,6 +78,7 @@ func visitLogin(t *testing.T, handler http.Handler) (b *browser, url string) {
 }
 
 func TestLoginFromFailuresThroughTheCaptchaToSuccess(t *testing.T) {
+	t.Parallel()
 	s := newLoginSite()
 	b, url := visitLogin(t, s)
 	b.screenshot("login-start")
@@ -98,6 +99,7 @@ func TestLoginFromFailuresThroughTheCaptchaToSuccess(t *testing.T) {
 }
 
 func TestLoginThroughAResetAfterTooManyFailures(t *testing.T) {
+	t.Parallel()
 	s := newLoginSite()
 	b, url := visitLogin(t, s)
 	b.failUntilCaptcha()
@@ -118,6 +120,7 @@ func TestLoginThroughAResetAfterTooManyFailures(t *testing.T) {
 }
 
 func TestLoginByADoubleClickSpendsTheTokenOnce(t *testing.T) {
+	t.Parallel()
 	s := newLoginSite()
 	var posts atomic.Int32
 	b, _ := visitLogin(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -139,6 +142,7 @@ func TestLoginByADoubleClickSpendsTheTokenOnce(t *testing.T) {
 }
 
 func TestLoginProgramShowsTheCaptcha(t *testing.T) {
+	t.Parallel()
 	b := openBrowser(t)
 	b.do(chromedp.Navigate(startExample(t, "login")))
 	b.failUntilCaptcha()
