@@ -44,33 +44,36 @@ func (c *crowd) rewrite() {
 
 func TestSlotsLapseALittleLateAndNeverEarly(t *testing.T) {
 	for seed := range uint64(6) {
-		random, c, held, spills := rand.New(rand.NewPCG(seed, 0)), newCrowd(), map[int64]Hit{}, 0
+		random, c, spills := rand.New(rand.NewPCG(seed, 0)), newCrowd(), 0
+		tags := 100 + 200*int64(seed)
+		held := make([]Hit, tags) // by tag, and then the leases that lapsed and were taken again
 		for round := range 6000 {
 			c.now += random.Int64N(leaseLength / 500)
-			tag, cost := random.Int64N(100+200*int64(seed)), 1+random.Int64N(3)
-			switch _, known := held[tag]; {
+			tag, cost := random.Int64N(tags), 1+random.Int64N(3)
+			switch {
 			case seed%2 == 1 && round%2500 == 2499:
 				c.rewrite()
 			case random.IntN(3) == 0:
 				c.do(stores.Refund, tag, cost)
 				if held[tag].At > c.now-leaseLength {
-					delete(held, tag)
+					held[tag] = Hit{}
 				}
-			case !known:
+			case held[tag] == Hit{}:
 				require.True(t, c.do(stores.Charge, tag, cost).Allowed)
 				held[tag] = Hit{c.now, cost}
 			default:
 				c.do(stores.Debit, tag, cost)
 				if lapsed := held[tag]; lapsed.At <= c.now-leaseLength {
-					held[-int64(round)] = lapsed // its cell may still count it
+					held = append(held, lapsed) // its cell may still count it
 				}
 				held[tag] = Hit{c.now, cost}
 			}
 			var least, most int64
+			now, length := c.now, leaseLength // the race detector makes reading these in the loop slow
 			for _, lease := range held {
-				if age := c.now - lease.At; age < leaseLength {
+				if age := now - lease.At; age < length {
 					least, most = least+lease.Value, most+lease.Value
-				} else if age < leaseLength+leaseLength/cellsPerPeriod {
+				} else if age < length+length/cellsPerPeriod {
 					most += lease.Value
 				}
 			}

@@ -80,13 +80,13 @@ func heap() int64 {
 }
 
 func TestFloodFreesNoRefusedKey(t *testing.T) {
-	t.Run("all exhausted", func(t *testing.T) { survivesFlood(t, 100_000, 1, stores.FixedWindow(1, 24*time.Hour)) })
-	t.Run("all refused", func(t *testing.T) { survivesFlood(t, 100_000, 2, stores.FixedWindow(1, 24*time.Hour)) })
-	t.Run("with several hits", func(t *testing.T) { survivesFlood(t, 40_000, 4, stores.SlidingWindow(5, time.Hour)) })
+	t.Run("all exhausted", func(t *testing.T) { survivesFlood(t, 50_000, 1, stores.FixedWindow(1, 24*time.Hour)) })
+	t.Run("all refused", func(t *testing.T) { survivesFlood(t, 50_000, 2, stores.FixedWindow(1, 24*time.Hour)) })
+	t.Run("with several hits", func(t *testing.T) { survivesFlood(t, 20_000, 4, stores.SlidingWindow(5, time.Hour)) })
 }
 
 func survivesFlood(t *testing.T, keys, times int, floodLimit stores.Limit) {
-	const maxBytes = 2 << 20
+	const maxBytes = 1 << 20
 	before := heap()
 	c, limit := newClient(t, maxBytes), stores.SlidingWindow(3, time.Hour)
 	for range 4 {

@@ -53,7 +53,10 @@ func TestReshardingLosesNoCharge(t *testing.T) {
 
 func TestClusterFailoverIsFollowed(t *testing.T) {
 	t.Parallel()
-	for name, fail := range map[string]func(*process.Process){"killed": (*process.Process).Kill, "frozen": (*process.Process).Freeze} {
+	for name, fail := range map[string]func(*process.Process){
+		"killed": (*process.Process).Kill,
+		"frozen": (*process.Process).Freeze,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := testredis.StartCluster(t)

@@ -148,14 +148,23 @@ func (w *twin) apply(t *rapid.T, batch ...[]stores.Op) {
 		}
 	}
 	// The results come from package step either way, so the values are what tests the script.
+	var keys []string
+	var states []step.State
 	for id, c := range w.counters {
-		if want, got := essence(c.state), essence(w.store.Stored(id)); !reflect.DeepEqual(want, got) {
-			require.Equal(t, want, got)
-		}
+		keys = append(keys, w.store.Key(id))
+		states = append(states, c.state)
 	}
 	for _, op := range slices.Concat(batch...) {
 		if lease := w.counters[op.ID].leases[op.Tag]; lease != nil {
-			require.Equal(t, essence(*lease), essence(w.store.StoredLease(op.ID, op.Tag)), "the lease's record")
+			keys = append(keys, w.store.LeaseKey(op.ID, op.Tag))
+			states = append(states, *lease)
+		}
+	}
+	stored := w.store.Stored(keys...)
+	require.Len(t, stored, len(keys))
+	for i, key := range keys {
+		if want, got := essence(states[i]), essence(stored[i]); !reflect.DeepEqual(want, got) {
+			require.Equal(t, want, got, key)
 		}
 	}
 }
@@ -228,52 +237,57 @@ func (w *twin) rewrite(t *rapid.T, client *redis.Client, c *counter) {
 
 func TestScriptMatchesPackageStep(t *testing.T) {
 	t.Parallel()
-	client := testredis.Start(t).Client()
+	client := clientOf(t, redis.Options{Addr: testredis.Start(t).Addr, ReadTimeout: long})
 	for _, algorithm := range algorithms {
-		t.Run("algorithm "+strconv.Itoa(int(algorithm)), rapid.MakeCheck(func(t *rapid.T) {
-			w := &twin{now: time.Date(2027, 3, 27, 22, 0, 0, 0, time.UTC), counters: map[stores.ID]*counter{}}
-			w.store = redisstore.New(client, redisstore.Options{}).Pin(func() time.Time { return w.now })
-			main := drawCounter(t, algorithm)
-			all := []*counter{main}
-			for _, other := range rapid.SliceOfN(rapid.SampledFrom(algorithms), 0, 2).Draw(t, "other algorithms") {
-				all = append(all, drawCounter(t, other))
+		t.Run("algorithm "+strconv.Itoa(int(algorithm)), func(t *testing.T) {
+			t.Parallel()
+			rapid.Check(t, func(t *rapid.T) { playTwins(t, client, algorithm) })
+		})
+	}
+}
+
+func playTwins(t *rapid.T, client *redis.Client, algorithm stores.Algorithm) {
+	w := &twin{now: time.Date(2027, 3, 27, 22, 0, 0, 0, time.UTC), counters: map[stores.ID]*counter{}}
+	w.store = redisstore.New(client, redisstore.Options{}).Pin(func() time.Time { return w.now })
+	main := drawCounter(t, algorithm)
+	all := []*counter{main}
+	for _, other := range rapid.SliceOfN(rapid.SampledFrom(algorithms), 0, 2).Draw(t, "other algorithms") {
+		all = append(all, drawCounter(t, other))
+	}
+	for _, c := range all {
+		w.counters[c.id] = c
+	}
+	if (algorithm == stores.AlgorithmSlidingWindow || algorithm == stores.AlgorithmTokenBucket) && oneIn(t, 4, "many hits") {
+		cost := int64(1)
+		if algorithm == stores.AlgorithmTokenBucket {
+			cost += main.limit.N() / 40 // faster than it refills
+		}
+		for range 70 {
+			w.now = w.now.Add(main.period / 80).Truncate(time.Microsecond)
+			w.apply(t, []stores.Op{{ID: main.id, Verb: stores.Debit, Refundable: true, Limit: main.limit, Cost: cost}})
+		}
+	}
+	for range 20 {
+		if algorithm != 0 && oneIn(t, 3, "like charges") { // which the script counts as one
+			charge := main.drawOp(t)
+			charge.Verb, charge.Age = stores.Charge, 0
+			other, sibling := charge, &counter{id: newID(), leases: map[int64]*step.State{}}
+			other.ID, other.Tag, w.counters[sibling.id] = sibling.id, charge.Tag/2, sibling
+			w.apply(t, []stores.Op{charge}, []stores.Op{charge}, []stores.Op{other}, []stores.Op{other}, []stores.Op{charge})
+			delete(w.counters, sibling.id)
+		}
+		batch := make([][]stores.Op, rapid.IntRange(1, 4).Draw(t, "calls"))
+		for i := range batch {
+			for _, c := range rapid.Permutation(all).Draw(t, "order") {
+				if c == main || rapid.Bool().Draw(t, "takes part") {
+					batch[i] = append(batch[i], c.drawOp(t))
+				}
 			}
-			for _, c := range all {
-				w.counters[c.id] = c
-			}
-			if (algorithm == stores.AlgorithmSlidingWindow || algorithm == stores.AlgorithmTokenBucket) && oneIn(t, 4, "many hits") {
-				cost := int64(1)
-				if algorithm == stores.AlgorithmTokenBucket {
-					cost += main.limit.N() / 40 // faster than it refills
-				}
-				for range 70 {
-					w.now = w.now.Add(main.period / 80).Truncate(time.Microsecond)
-					w.apply(t, []stores.Op{{ID: main.id, Verb: stores.Debit, Refundable: true, Limit: main.limit, Cost: cost}})
-				}
-			}
-			for range 20 {
-				if algorithm != 0 && oneIn(t, 3, "like charges") { // which the script counts as one
-					charge := main.drawOp(t)
-					charge.Verb, charge.Age = stores.Charge, 0
-					other, sibling := charge, &counter{id: newID(), leases: map[int64]*step.State{}}
-					other.ID, other.Tag, w.counters[sibling.id] = sibling.id, charge.Tag/2, sibling
-					w.apply(t, []stores.Op{charge}, []stores.Op{charge}, []stores.Op{other}, []stores.Op{other}, []stores.Op{charge})
-					delete(w.counters, sibling.id)
-				}
-				batch := make([][]stores.Op, rapid.IntRange(1, 4).Draw(t, "calls"))
-				for i := range batch {
-					for _, c := range rapid.Permutation(all).Draw(t, "order") {
-						if c == main || rapid.Bool().Draw(t, "takes part") {
-							batch[i] = append(batch[i], c.drawOp(t))
-						}
-					}
-				}
-				w.apply(t, batch...)
-				w.moveClock(t, main)
-				if algorithm == stores.AlgorithmConcurrent && oneIn(t, 12, "the first release writes") {
-					w.rewrite(t, client, main)
-				}
-			}
-		}))
+		}
+		w.apply(t, batch...)
+		w.moveClock(t, main)
+		if algorithm == stores.AlgorithmConcurrent && oneIn(t, 12, "the first release writes") {
+			w.rewrite(t, client, main)
+		}
 	}
 }

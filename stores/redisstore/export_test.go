@@ -23,20 +23,18 @@ func (s *Store) Skew(by time.Duration) { s.now = func() time.Time { return time.
 
 func (s *Store) Key(id stores.ID) string { return s.key(id) }
 
-// Stored returns the counter as the server has it.
-func (s *Store) Stored(id stores.ID) step.State { return s.stored(s.key(id)) }
-
 func (s *Store) LeaseKey(id stores.ID, tag int64) string {
 	return s.leaseKey(crowd.Lease{ID: id, Tag: tag})
 }
 
-// StoredLease returns a lease's record as the server has it.
-func (s *Store) StoredLease(id stores.ID, tag int64) step.State { return s.stored(s.LeaseKey(id, tag)) }
-
-func (s *Store) stored(key string) step.State {
-	value := s.client.Get(context.Background(), key).Val()
-	state, _ := decode(value, make([]step.Hit, len(value)))
-	return state
+// Stored returns counters and leases' records as the server has them.
+func (s *Store) Stored(keys ...string) (states []step.State) {
+	for _, reply := range s.client.MGet(context.Background(), keys...).Val() {
+		value, _ := reply.(string)
+		state, _ := decode(value, make([]step.Hit, len(value)/8))
+		states = append(states, state)
+	}
+	return states
 }
 
 // Scatter makes the store trust no script with two keys.

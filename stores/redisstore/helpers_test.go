@@ -23,7 +23,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	// These are defaults, which the command line overrides. Most tests here only wait.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "50", "test.parallel": "6"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "50", "test.parallel": "16"} {
 		_ = flag.Lookup(name).Value.Set(value)
 	}
 	m.Run()

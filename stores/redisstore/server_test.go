@@ -160,7 +160,9 @@ func TestPoolThatTheApplicationHasUsedUp(t *testing.T) {
 			client := clientOf(t, options)
 			store := open(client).Store
 			// A store counts as busy after eight timeouts.
-			call := func() error { return store.ApplyWithin(t.Context(), short/2, []stores.Op{charge(newID(), hundred)}) }
+			call := func() error {
+				return store.ApplyWithin(t.Context(), short/2, []stores.Op{charge(newID(), hundred)})
+			}
 			require.NoError(t, call())
 			go client.BLPop(t.Context(), 2*long, "nothing")
 			server.Await("INFO clients", "blocked_clients:1")

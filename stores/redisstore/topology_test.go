@@ -158,7 +158,8 @@ func TestNodeNamesTheServerThatFailed(t *testing.T) {
 			store := open(connect())
 			lost, kept := idOn(t, store, servers[0]), idOn(t, store, servers[1])
 			call := func(ops ...stores.Op) error { return store.Store.ApplyWithin(t.Context(), short, ops) }
-			require.NoError(t, call(stores.Op{ID: lost, Verb: stores.Peek, Limit: hundred})) // a first call would wait longer
+			// A first call would wait longer.
+			require.NoError(t, call(stores.Op{ID: lost, Verb: stores.Peek, Limit: hundred}))
 			servers[0].Freeze()
 
 			var failure *stores.NodeError

@@ -35,7 +35,8 @@ func TestBurstAdmitsExactlyTheLimit(t *testing.T) {
 		for _, limit := range []core.Limit{
 			core.FixedWindow(5, time.Hour), core.SlidingWindow(5, time.Hour), core.TokenBucket(5, time.Hour, 5),
 		} {
-			assert.Equal(s, map[int]int{200: 5, 429: 195}, statuses("ann", 200, 1, s.strict(perUser(limit))...), "%v", limit)
+			instances := s.strict(perUser(limit))
+			assert.Equal(s, map[int]int{200: 5, 429: 195}, statuses("ann", 200, 1, instances...), "%v", limit)
 		}
 	})
 }
@@ -121,7 +122,8 @@ func TestHandlersUseUpThePool(t *testing.T) {
 			var taken []io.Closer
 			for range 3 {
 				store, take := open(s)
-				instances = append(instances, newInstance(t, store, perUser(core.FixedWindow(limit, time.Hour))).connected())
+				in := newInstance(t, store, perUser(core.FixedWindow(limit, time.Hour)))
+				instances = append(instances, in.connected())
 				for range pool {
 					taken = append(taken, take())
 				}

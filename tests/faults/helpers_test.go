@@ -144,7 +144,8 @@ func (in *instance) left(key string) int {
 // get sends a user's request over HTTP.
 func (in *instance) get(user string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	r := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/", RawQuery: "user=" + user}, RemoteAddr: "192.0.2.1:1"}
+	target := &url.URL{Path: "/", RawQuery: "user=" + user}
+	r := &http.Request{Method: http.MethodGet, URL: target, RemoteAddr: "192.0.2.1:1"}
 	chithrottle.Middleware(in.Limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
 	return w
 }

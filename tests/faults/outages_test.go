@@ -44,7 +44,7 @@ func outageModes(s site, fault func()) {
 	var crowds sync.WaitGroup
 	crowds.Go(func() {
 		assert.Equal(s, map[int]int{200: 3, 429: 47}, statuses("new", 50, 1, fallBack), "the limit holds in memory")
-		assert.Equal(s, map[int]int{200: 2, 429: 3}, statuses("begun", 1, 5, fallBack), "it goes on from what it admitted")
+		assert.Equal(s, map[int]int{200: 2, 429: 3}, statuses("begun", 1, 5, fallBack), "its own counts go on")
 	})
 	crowds.Go(func() { assert.Equal(s, map[int]int{503: 50}, statuses("new", 50, 1, refuse)) })
 	crowds.Go(func() { assert.Equal(s, map[int]int{200: 50}, statuses("new", 50, 1, admit)) })
@@ -79,7 +79,7 @@ func TestStartsWhileTheServerIsDown(t *testing.T) {
 
 // This test measures the whole process, so it runs alone.
 func TestCrashesLeaveNothingBehind(t *testing.T) {
-	onlyRedis, cache, postgres := shared.Redis.Start(t), shared.Memcached.Start(t), shared.PostgreSQL.Start(t)
+	single, cache, postgres := shared.Redis.Start(t), shared.Memcached.Start(t), shared.PostgreSQL.Start(t)
 	database := shared.PostgreSQL.SiteAt(t, postgres.Addr)
 	// Otherwise it is a matter of timing whether a crash loses the last commits.
 	db := testserver.OpenPostgres(t, testserver.PostgresDSN(postgres.Addr))
@@ -87,7 +87,9 @@ func TestCrashesLeaveNothingBehind(t *testing.T) {
 	require.NoError(t, err)
 	fleets := []*fleet{
 		// The pool is small, so that its buffers weigh the same before and after.
-		newFleet(t, func() stores.Store { return onRedis(redisClient(t, redis.Options{Addr: onlyRedis.Addr, PoolSize: 2})) }),
+		newFleet(t, func() stores.Store {
+			return onRedis(redisClient(t, redis.Options{Addr: single.Addr, PoolSize: 2}))
+		}),
 		newFleet(t, shared.Memcached.SiteAt(t, cache.Addr).OpenDirect),
 		newFleet(t, database.Open),
 	}
@@ -105,29 +107,26 @@ func TestCrashesLeaveNothingBehind(t *testing.T) {
 	}
 	crowds()
 	goroutines, heap := footprint()
-	nothingIsLeft := func() {
-		for _, f := range fleets {
-			recovered(f.both...)
-			f.awaitSharing()
-		}
-		eventually(t, "goroutines and memory are given back", func() bool {
-			goroutinesNow, heapNow := footprint()
-			return goroutinesNow <= goroutines && heapNow < heap+1<<20
-		})
-	}
 
-	onlyRedis.Freeze()
+	single.Freeze()
 	cache.Freeze()
 	database.Stall()
 	crowds()
 	for _, f := range fleets {
 		require.True(t, f.both[0].isDown() && f.both[1].isDown())
 	}
-	for _, server := range []*testserver.Process{onlyRedis, cache, postgres} {
+	for _, server := range []*testserver.Process{single, cache, postgres} {
 		server.Restart()
 	}
 	database.Resume()
-	nothingIsLeft()
+	for _, f := range fleets {
+		recovered(f.both...)
+		f.awaitSharing()
+	}
+	eventually(t, "goroutines and memory are given back", func() bool {
+		goroutinesNow, heapNow := footprint()
+		return goroutinesNow <= goroutines && heapNow < heap+1<<20
+	})
 	for _, f := range fleets {
 		assert.Equal(t, 200, f.both[0].get("spent").Code, "the store, which is empty now, has the last word")
 	}

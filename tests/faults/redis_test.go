@@ -25,7 +25,7 @@ import (
 	"github.com/throttle/throttle/stores"
 )
 
-var fullBurst = flag.Bool("burst", false, "send bursts of 5,000 under the default StoreTimeout, which needs an idle machine")
+var fullBurst = flag.Bool("burst", false, "send bursts of 5,000 under the default StoreTimeout, on an idle machine")
 
 // A redisOutage is servers of a test's own, with a fault and its end.
 type redisOutage struct {
@@ -109,7 +109,8 @@ func TestRedisOutagesUnderLoad(t *testing.T) {
 		},
 		"frozen": func(t *testing.T) redisOutage { return singleOutage(t, frozen, (*testserver.RedisServer).Thaw) },
 		"read-only": func(t *testing.T) redisOutage {
-			return singleOutage(t, command("REPLICAOF", "127.0.0.1", testserver.FreePort(t)), command("REPLICAOF", "NO", "ONE"))
+			follow := command("REPLICAOF", "127.0.0.1", testserver.FreePort(t))
+			return singleOutage(t, follow, command("REPLICAOF", "NO", "ONE"))
 		},
 		"out of memory": func(t *testing.T) redisOutage {
 			return singleOutage(t, command("CONFIG", "SET", "maxmemory", 1), command("CONFIG", "SET", "maxmemory", 0))
@@ -184,7 +185,8 @@ func TestBurstOnColdRedisClientsIsExact(t *testing.T) {
 			instances = append(instances, newInstance(t, onRedis(connect()), config))
 		}
 		for _, state := range []string{"cold", "warm"} {
-			assert.Equal(t, map[int]int{200: 5, 429: burst - 5}, statuses(state, burst, 1, instances...), "%s, %s", name, state)
+			answers := statuses(state, burst, 1, instances...)
+			assert.Equal(t, map[int]int{200: 5, 429: burst - 5}, answers, "%s, %s", name, state)
 		}
 		for _, in := range instances {
 			assert.Zero(t, in.logged("level=ERROR"), name)

@@ -50,7 +50,8 @@ func TestTwoCopiesOfTheSaaSExampleThroughStalls(t *testing.T) {
 	var urls []string
 	for range 2 {
 		addr := testserver.Loopback(testserver.FreePort(t))
-		testserver.Start(t, testserver.Command{Path: "env", Args: []string{"OPERATOR_TOKEN=test", program, "-redis", proxy.Addr, "-addr", addr}, Addr: addr})
+		args := []string{"OPERATOR_TOKEN=test", program, "-redis", proxy.Addr, "-addr", addr}
+		testserver.Start(t, testserver.Command{Path: "env", Args: args, Addr: addr})
 		urls = append(urls, "http://"+addr)
 	}
 

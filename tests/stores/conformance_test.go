@@ -22,18 +22,25 @@ import (
 func TestMain(m *testing.M) { shared.Main(m) }
 
 // No adapter knows of a store, and no store of HTTP, so each is here once and not
-// in every pair. Package conformance runs every adapter in memory.
+// in every pair. Package frameworks runs every adapter in memory.
+//
+// It runs before the other tests, which its crowds would starve.
 func TestEveryStoreAndEveryAdapter(t *testing.T) {
-	t.Parallel()
 	untried := maps.Clone(frameworks.All)
 	for _, pair := range []struct {
 		store, adapter string
 		start          func(*testing.T) (open func() stores.Store)
 	}{
 		{"Redis", "gin", func(t *testing.T) func() stores.Store { return onRedis(testserver.Redis(t).Client()) }},
-		{"Cluster", "chi", func(t *testing.T) func() stores.Store { return onRedis(testserver.RedisCluster(t).Client()) }},
-		{"Sentinel", "mux", func(t *testing.T) func() stores.Store { return onRedis(testserver.RedisSentinel(t).Client()) }},
-		{"Ring", "muxhandler", func(t *testing.T) func() stores.Store { return onRedis(testserver.RedisRing(t).Client()) }},
+		{"Cluster", "chi", func(t *testing.T) func() stores.Store {
+			return onRedis(testserver.RedisCluster(t).Client())
+		}},
+		{"Sentinel", "mux", func(t *testing.T) func() stores.Store {
+			return onRedis(testserver.RedisSentinel(t).Client())
+		}},
+		{"Ring", "muxhandler", func(t *testing.T) func() stores.Store {
+			return onRedis(testserver.RedisRing(t).Client())
+		}},
 		{"PostgreSQL", "echo4", onPostgres},
 		{"Memcached", "echo5", onMemcached},
 	} {

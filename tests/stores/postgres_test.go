@@ -68,6 +68,7 @@ func TestPostgres(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := &fixture{T: t, addr: addr, dsn: dsn, db: testserver.OpenPostgres(t, dsn)}
+			f.db.SetMaxIdleConns(32) // each new connection costs the server a process
 			f.options.Prefix = strings.ReplaceAll(name, " ", "_")
 			f.table, f.store = f.options.Prefix+"_v1", pgstore.New(f.db, f.options)
 			require.NoError(t, f.store.Migrate(t.Context()))
@@ -122,7 +123,8 @@ func atOnce(n int, do func() error) error {
 }
 
 func passesSuite(f *fixture) {
-	storetest.Run(f.T, func(*testing.T) stores.Store { return f.store })
+	// A case that queued behind all the others could outlast its leases.
+	storetest.Run(f.T, func(*testing.T) stores.Store { return pgstore.New(f.db, f.options) })
 }
 
 // changing is a backend that lets a test stand between the lock and the decision.
@@ -173,7 +175,8 @@ func worksBehindPooler(f *fixture) {
 			current_setting('idle_in_transaction_session_timeout'), current_setting('synchronous_commit'))`).Scan(&settings))
 		assert.Equal(f, "0 0 on", settings, "the store leaves nothing in a session")
 	}
-	passesSuite(f)
+	db.SetMaxIdleConns(32)
+	storetest.Run(f.T, func(*testing.T) stores.Store { return pgstore.New(db, f.options) })
 }
 
 func ignoresDefaultIsolation(f *fixture) {
@@ -341,7 +344,8 @@ func lockedTableIsAnOutage(f *fixture) {
 	require.NoError(f, err)
 	_, err = maintenance.Exec("LOCK TABLE " + f.table)
 	require.NoError(f, err)
-	err = f.chargeInTime()
+	ops := []stores.Op{{ID: newID(), Limit: stores.FixedWindow(1, time.Hour), Cost: 1}}
+	err = f.store.ApplyWithin(f.Context(), 2*time.Second, ops)
 	require.ErrorIs(f, err, deadline.ErrExceeded)
 	require.ErrorIs(f, err, stores.ErrNotSent)
 	require.NoError(f, maintenance.Rollback())

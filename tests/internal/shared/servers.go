@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"flag"
 	"slices"
 	"sync"
 	"testing"
@@ -21,6 +22,8 @@ var atExit struct {
 // Main runs a package's tests, and then stops the servers that they shared.
 func Main(m *testing.M) {
 	logging.Disable()
+	// Most of these tests only wait. This is a default, which the command line overrides.
+	_ = flag.Lookup("test.parallel").Value.Set("16")
 	atExit.inMain = true
 	m.Run()
 	for _, cleanup := range slices.Backward(atExit.cleanups) {

@@ -36,7 +36,8 @@ func start(t testing.TB, config string, args ...string) *Server {
 	binary, dir, port := redisBinary(t), process.Dir(t, false), process.FreePort(t)
 	file := filepath.Join(dir, "redis.conf")
 	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "bind 127.0.0.1\nport %d\n%s", port, config), 0o600))
-	command := process.Command{Path: binary, Args: append([]string{file}, args...), Dir: dir, Addr: process.Loopback(port)}
+	args = append([]string{file}, args...)
+	command := process.Command{Path: binary, Args: args, Dir: dir, Addr: process.Loopback(port)}
 	command.Ready = func() error {
 		_, err := ask(command.Addr, "PING")
 		return err
