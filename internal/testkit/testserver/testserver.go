@@ -13,12 +13,16 @@ import (
 	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 )
 
-// These types are described in their own packages.
 type (
-	Command         = process.Command
-	Process         = process.Process
-	Proxy           = faultproxy.Proxy
-	RedisServer     = testredis.Server
+	// A Command says how to run a program.
+	Command = process.Command
+	// A Process is a running server.
+	Process = process.Process
+	// A Proxy puts faults before a server.
+	Proxy = faultproxy.Proxy
+	// A RedisServer is one Redis process.
+	RedisServer = testredis.Server
+	// A MemcachedServer is one Memcached process.
 	MemcachedServer = testmemcached.Server
 )
 
