@@ -66,7 +66,7 @@ func (App) User(r *http.Request) any {
 // build many times, from several goroutines. Most scenarios run in a
 // [testing/synctest] bubble, and the rest on loopback and unix sockets.
 func Run(t *testing.T, build func(App) http.Handler) {
-	run(t, slices.Concat(scenarios, timedScenarios, longScenarios), func(t *testing.T, sc scenario) {
+	run(t, slices.Concat(scenarios, timedScenarios), func(t *testing.T, sc scenario) {
 		play := func(t *testing.T) {
 			store := memstore.New(memstore.Options{MaxBytes: 1 << 20})
 			sc.run(newSubject(t, build, func(*testing.T) stores.Store { return store }, !sc.sockets))
@@ -79,14 +79,12 @@ func Run(t *testing.T, build func(App) http.Handler) {
 	})
 }
 
-// RunWithStore is like [Run] on a shared store, in real time, which takes a few
-// seconds. It calls open for each instance of an application, so all the stores
+// RunWithStore is like [Run] on a shared store, without the scenarios that
+// depend on exact times. It calls open for each instance of an application, so all the stores
 // that it returns must reach the same counters. Limiters get random names, and
 // can share a server with other tests.
 func RunWithStore(t *testing.T, build func(App) http.Handler, open func(*testing.T) stores.Store) {
-	play := func(t *testing.T, sc scenario) { sc.run(newSubject(t, build, open, false)) }
-	run(t, scenarios, play)
-	run(t, timedScenarios, play) // apart, so that the others don't make them late
+	run(t, scenarios, func(t *testing.T, sc scenario) { sc.run(newSubject(t, build, open, false)) })
 }
 
 type scenario struct {

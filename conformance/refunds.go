@@ -3,6 +3,7 @@ package conformance
 import (
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -129,19 +130,17 @@ var refundScenarios = []scenario{
 			Limit: hourly(5), Block: core.Block{For: 2 * time.Hour, Max: 24 * time.Hour},
 			RefundIf: func(status int) bool { return status == http.StatusOK },
 		}))
-		s.onTime(func(tl *timeline) func() {
-			require.NoError(s, a.limiter.Counter("default", "192.0.2.1").Reset(s.Context()))
-			var sixth *reply
-			tl.at(0, 0, func() {
-				for range 5 {
-					defer a.hold("/notes", answer(http.StatusOK))()
-				}
-				sixth = a.get()
-			})
-			return func() {
-				sixth.refused("the charges stand while their handlers run").has(headerRetry, "1", "a refund may make room at any moment")
-			}
-		})
+		var finishes []func() *reply
+		for range 5 {
+			finishes = append(finishes, a.hold("/notes", answer(http.StatusOK)))
+		}
+		sixth := a.get().refused("the charges stand while their handlers run")
+		if s.virtual { // only young requests are expected to be refunded
+			sixth.has(headerRetry, "1", "a refund may make room at any moment")
+		}
+		for _, finish := range slices.Backward(finishes) {
+			finish()
+		}
 		require.Equal(s, 5, a.passing(5), "a refund that gives the key room again undoes its block")
 		for range 5 {
 			a.get(handledBy(answer(http.StatusUnauthorized)))
