@@ -34,12 +34,14 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestSnippetsCompile(t *testing.T) {
+	t.Parallel()
 	texts := pages(t)
 	delete(texts, tutorialPage) // its files need each other, and TestTutorial builds them
 	snippets.Compile(t, texts)
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
+	t.Parallel()
 	texts := pages(t)
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
 		for _, match := range link.FindAllStringSubmatch(snippets.Without(texts[name]), -1) {
@@ -61,6 +63,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestOutsideModuleLimitsRequestsAndStaysSmall(t *testing.T) {
+	t.Parallel()
 	app := snippets.NewModule(t)
 	app.Write("main.go", `package main
 import ("fmt"; "net/http"; "net/http/httptest"; "time"; "`+snippets.Path+`/chithrottle"; "`+snippets.Path+`/core")
@@ -72,11 +75,11 @@ func main() {
 		fmt.Println(w.Code)
 	}
 }`)
-	output, err := app.Go("run", ".")
+	output, err := app.Go("run", snippets.AppPath)
 	require.NoError(t, err, "%s", output)
 	assert.Equal(t, "404\n429\n", output)
 
-	linked, err := app.Go("list", "-deps", ".")
+	linked, err := app.Go("list", "-deps", snippets.AppPath)
 	require.NoError(t, err, "%s", linked)
 	assert.NotRegexp(t, "gin-gonic|labstack|redis|prometheus|phonenumbers", linked)
 }

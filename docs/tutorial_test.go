@@ -153,7 +153,7 @@ func (r *reader) build() {
 		mains += fmt.Sprintf(`"%d": step%[1]d.Main,`, i)
 	}
 	r.app.Write("main.go", "package main\nimport \"os\"\n"+imports+"func main() { map[string]func(){"+mains+"}[os.Args[len(os.Args)-1]]() }")
-	output, err := r.app.Go("build", "-ldflags=-s -w", "-o", filepath.Join(r.dir, "notes"), ".")
+	output, err := r.app.Go("build", "-ldflags=-s -w", "-o", filepath.Join(r.dir, "notes"), snippets.AppPath)
 	require.NoError(r, err, "%s", output)
 }
 

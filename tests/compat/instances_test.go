@@ -4,39 +4,41 @@ import (
 	"io"
 	"net"
 	"net/rpc"
-	"os"
 	"os/exec"
-	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/throttle/throttle/internal/testkit/snippets"
 	"github.com/throttle/throttle/tests/compat/internal/instance"
-	"github.com/throttle/throttle/internal/testkit/testserver"
 )
 
-const release = "4cfec6a"
+// A releasedProgram is an instance built from the latest release's source.
+type releasedProgram struct {
+	path string
 
-// buildReleased returns the path of an instance built from the release's source. It
-// gets today's versions of the libraries, which are compiled already.
-func buildReleased(t *testing.T) string {
-	dir := testserver.Checkout(t, release)
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "tests"), os.DirFS("..")))
-	for _, name := range []string{"go.mod", "go.sum"} {
-		today, err := os.ReadFile(filepath.Join("..", "..", name))
-		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), today, 0o600))
-	}
-	program := filepath.Join(dir, "instance")
-	output, err := exec.CommandContext(t.Context(), "go", "-C", filepath.Join(dir, "tests", "compat"), "build", "-buildvcs=false",
-		"-o", program, "./testdata/instance").CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return program
+	mu    sync.Mutex
+	built bool
 }
 
-func startReleased(t *testing.T, program, server, addr, zone string) *rpc.Client {
-	cmd := exec.Command(program, server, addr, zone)
+// build is left to the tests that need it, since it takes git's history.
+func (p *releasedProgram) build(t *testing.T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.built {
+		return
+	}
+	const source = snippets.Path + "/tests/compat/testdata/instance"
+	output, err := snippets.NewModuleOn(t, latestRelease).Go("build", "-ldflags=-s -w", "-o", p.path, source)
+	require.NoError(t, err, output)
+	p.built = true
+}
+
+func startReleased(t *testing.T, program *releasedProgram, server, addr, zone string) *rpc.Client {
+	program.build(t)
+	cmd := exec.Command(program.path, server, addr, zone)
 	cmd.Stderr = t.Output()
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
@@ -78,10 +80,14 @@ func (v view) call(method string, argument, reply any) {
 	require.NoError(v.t, v.client.Call("Instance."+method, argument, reply))
 }
 
+func (v view) costing(cost int) view {
+	v.counter.Cost = cost
+	return v
+}
+
 func (v view) charge(cost int) (answer instance.Answer) {
 	v.t.Helper()
-	v.counter.Cost = cost
-	v.call("Charge", v.counter, &answer)
+	v.call("Charge", v.costing(cost).counter, &answer)
 	return answer
 }
 

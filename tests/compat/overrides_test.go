@@ -8,35 +8,72 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/tests/compat/internal/instance"
-	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/internal/testkit/testserver"
-	"github.com/throttle/throttle/stores/pgstore"
 )
 
-// PostgreSQL is the one store on which an instance touches rows that it didn't ask for.
-func TestReleasedInstanceWorksBesideOverrides(t *testing.T) {
-	server := testserver.Postgres(t)
-	db := server.DB()
-	start := func() *core.Limiter {
-		return core.MustNew(core.Config{
-			Name: "api", Store: pgstore.New(db, pgstore.Options{}), StoreTimeout: patience,
-			Rules: []core.Rule{{Name: "plain", Limit: core.Unlimited()}},
-		})
-	}
-	require.NoError(t, pgstore.New(db, pgstore.Options{}).Migrate(t.Context()))
-	require.NoError(t, start().Counter("plain", "ann").SetOverride(t.Context(), core.Override{Limit: core.FixedWindow(100, 24*time.Hour)}))
-	_, err := db.Exec("INSERT INTO throttle_v1 VALUES (gen_random_uuid(), 1, '')")
-	require.NoError(t, err)
+// These checks have an instance list its overrides before they rely on another's
+// change. That asks the store, so they need not wait for a refresh.
 
-	released := view{t, startReleased(t, buildReleased(t), "postgresql", server.DSN, "UTC"), instance.Counter{Rule: "plain", Limit: "fixed window", Key: "ann"}}
-	released.spend(3)
-	assert.Equal(t, 37, released.remaining())
-	require.Eventually(t, func() bool {
-		var expired int
-		return db.QueryRow("SELECT count(*) FROM throttle_v1 WHERE expires = 1").Scan(&expired) == nil && expired == 0
-	}, patience, 20*time.Millisecond, "its first decision sets off a sweep")
+func (v view) override(o instance.Override) {
+	v.t.Helper()
+	o.Counter = v.counter
+	o.Reason = v.t.Name()
+	v.call("SetOverride", o, nil)
+}
 
-	quota, err := start().Counter("plain", "ann").Peek(t.Context())
-	require.NoError(t, err)
-	assert.Equal(t, 97, quota.Remaining)
+// listed returns the entries that this test has set.
+func (v view) listed() (entries []instance.Entry) {
+	v.t.Helper()
+	v.call("Overrides", v.t.Name(), &entries)
+	return entries
+}
+
+// onlyEntry checks that both versions list one entry, and list it alike.
+func onlyEntry(t *testing.T, a, b view) instance.Entry {
+	t.Helper()
+	entries := b.listed()
+	require.Len(t, entries, 1)
+	require.Equal(t, entries, a.listed())
+	return entries[0]
+}
+
+func seeOverrides(t *testing.T, a, b view) {
+	b.spend(3)
+	a.override(instance.Override{Limit: "100/day fixed", For: time.Hour})
+	entry := onlyEntry(t, a, b)
+	assert.Equal(t, "100 per day", entry.Limit)
+	assert.Equal(t, instance.Operator, entry.By)
+	b.spend(97)
+	assert.False(t, b.charge(1).Allowed)
+
+	b.override(instance.Override{Limit: "200/day fixed", For: 2 * time.Hour})
+	onlyEntry(t, a, b)
+	assert.Equal(t, 100, a.remaining())
+
+	a.call("ClearOverride", a.counter, nil)
+	assert.Empty(t, b.listed())
+	assert.Zero(t, b.remaining())
+}
+
+func seeKeysBans(t *testing.T, a, b view) {
+	a.override(instance.Override{Ban: true})
+	entry := onlyEntry(t, a, b)
+	assert.True(t, entry.Ban)
+	assert.Zero(t, entry.Until)
+	assert.False(t, b.charge(1).Allowed)
+
+	b.call("ClearOverride", b.counter, nil)
+	assert.Empty(t, a.listed())
+	a.spend(40)
+}
+
+// seeNetworksBans needs a counter whose key is an IPv4 address.
+func seeNetworksBans(t *testing.T, a, b view) {
+	network := a.counter.Key + "/24"
+	a.call("Ban", instance.Ban{Network: network, For: time.Hour, Reason: t.Name()}, nil)
+	assert.True(t, onlyEntry(t, a, b).Ban)
+	assert.False(t, b.charge(1).Allowed)
+
+	b.call("Unban", network, nil)
+	assert.Empty(t, a.listed())
+	a.spend(40)
 }

@@ -9,62 +9,61 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/throttle/throttle/tests/compat/internal/instance"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/tests/compat/internal/instance"
 )
 
-func TestRollingDeploy(t *testing.T) {
-	program := buildReleased(t)
+// rollOut runs the latest release beside today's code on one server.
+func rollOut(t *testing.T, program *releasedProgram, server, addr string) {
 	// It is about noon there, so no calendar period ends during the test.
 	zone := fmt.Sprintf("Etc/GMT%+d", time.Now().UTC().Hour()-12)
-	for _, server := range servers {
-		t.Run(server.name, func(t *testing.T) {
-			addr := server.start(t)
-			released, current := startReleased(t, program, server.name, addr, zone), startCurrent(t, server.name, addr, zone)
-			for name, check := range map[string]func(t *testing.T, released, current view){
-				"shared with the release": shareManySlots, "spilled before the release comes": meetSpilledSlots,
-			} {
-				t.Run("many slots/"+name, func(t *testing.T) {
-					counter := instance.Counter{Rule: "plain", Limit: "many slots", Key: t.Name(), Cost: 1}
-					check(t, view{t, released, counter}, view{t, current, counter})
-				})
-			}
-			for name, limit := range instance.Limits(zone) {
-				// Each check runs with either version as a, on a key of its own.
-				run := func(what, rule string, check func(t *testing.T, a, b view, n int)) {
-					for first, pair := range map[string][2]*rpc.Client{"released": {released, current}, "current": {current, released}} {
-						t.Run(name+"/"+what+"/"+first+" first", func(t *testing.T) {
-							counter := instance.Counter{Rule: rule, Limit: name, Key: t.Name(), Cost: 1}
-							check(t, view{t, pair[0], counter}, view{t, pair[1], counter}, int(limit.Capacity()))
-						})
-					}
-				}
-				run("race", "plain", admitExactlyTheLimit)
-				run("give back", "plain", seeRefundsAndReleases)
-				run("reset", "plain", seeResets)
-				if limit.Algorithm() != stores.AlgorithmConcurrent {
-					run("block", "blocking", seeBlocks)
-				}
-			}
+	released := startReleased(t, program, server, addr, zone)
+	current := startCurrent(t, server, addr, zone)
+
+	// Each check runs with either version as a, on an address of a network of its own.
+	networks := 0
+	run := func(name, rule, limit string, check func(t *testing.T, a, b view)) {
+		for first, pair := range map[string][2]*rpc.Client{"released": {released, current}, "current": {current, released}} {
+			networks++
+			counter := instance.Counter{Rule: rule, Limit: limit, Key: fmt.Sprintf("10.0.%d.0", networks), Cost: 1}
+			t.Run(limit+"/"+name+"/"+first+" first", func(t *testing.T) {
+				t.Parallel()
+				check(t, view{t, pair[0], counter}, view{t, pair[1], counter})
+			})
+		}
+	}
+	run("share", "plain", "many slots", shareManySlots)
+	run("override", "plain", "fixed window", seeOverrides)
+	run("ban a key", "plain", "fixed window", seeKeysBans)
+	run("ban a network", "plain", "fixed window", seeNetworksBans)
+	for name, limit := range instance.Limits(zone) {
+		n := int(limit.Capacity())
+		run("race", "plain", name, func(t *testing.T, a, b view) {
+			assert.Equal(t, n, race(t, n*3/4, a, b)) // neither can reach the limit alone
 		})
+		run("give back", "plain", name, func(t *testing.T, a, b view) { seeRefundsAndReleases(t, a, b, n) })
+		run("reset", "plain", name, func(t *testing.T, a, b view) { seeResets(t, a, b, n) })
+		if limit.Algorithm() != stores.AlgorithmConcurrent {
+			run("block", "blocking", name, func(t *testing.T, a, b view) { seeBlocks(t, a, b, n) })
+		}
 	}
 }
 
-func admitExactlyTheLimit(t *testing.T, a, b view, n int) {
+// race has both views make a number of charges each, all at once.
+func race(t *testing.T, each int, a, b view) (admitted int) {
 	var calls []*rpc.Call
-	for range n * 3 / 4 { // neither can reach the limit alone
+	for range each {
 		for _, v := range []view{a, b} {
 			calls = append(calls, v.client.Go("Instance.Charge", v.counter, &instance.Answer{}, nil))
 		}
 	}
-	admitted := 0
 	for _, call := range calls {
 		require.NoError(t, (<-call.Done).Error)
 		if call.Reply.(*instance.Answer).Allowed {
 			admitted++
 		}
 	}
-	assert.Equal(t, n, admitted)
+	return admitted
 }
 
 func seeRefundsAndReleases(t *testing.T, a, b view, n int) {

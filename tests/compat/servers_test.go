@@ -35,11 +35,13 @@ type server interface {
 	followClock(t *testing.T)
 }
 
-var servers = []struct {
+type serverKind struct {
 	name    string
 	start   func(*testing.T) (addr string)
 	connect func(t *testing.T, addr string) server
-}{
+}
+
+var servers = []serverKind{
 	{"redis", func(t *testing.T) string { return testserver.Redis(t).Addr }, connectRedis},
 	{"postgresql", func(t *testing.T) string { return testserver.Postgres(t).DSN }, connectPostgres},
 	{"memcached", func(t *testing.T) string { return testserver.Memcached(t).Addr }, connectMemcached},
@@ -94,7 +96,7 @@ func (scriptClock) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			cmd.SetVal(timed.Val())
 			return err
 		}
-		timed := redis.NewStringCmd(ctx, args...) // the release's script, when it is recorded
+		timed := redis.NewStringCmd(ctx, args...) // the first release's script, when it is recorded
 		err := next(ctx, timed)
 		cmd.(interface{ SetVal(string) }).SetVal(timed.Val())
 		return err

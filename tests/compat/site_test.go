@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 	_ "time/tzdata" // for machines without zone files
 
@@ -20,8 +21,8 @@ import (
 	"github.com/throttle/throttle/stores"
 )
 
-// This file is the application that wrote the recordings on the release and reads
-// them on today's code. It and servers_test.go must compile against both.
+// This file is the application that wrote the recordings on each release and reads
+// them on today's code. It and servers_test.go must compile against all of them.
 
 // A recording is all that one server held after the release had used it.
 type recording struct {
@@ -30,10 +31,13 @@ type recording struct {
 	Schema  string `json:",omitempty"`
 	Entries []entry
 
-	// The rest was in the application's hands: its last charge, and a challenge's token.
-	ID      string
-	Receipt stores.Receipt
-	Token   string `json:",omitempty"`
+	// The rest was in the application's hands: its last charge, a challenge's token,
+	// a device's cookie, and the IDs of its overrides, newest first.
+	ID          string
+	Receipt     stores.Receipt
+	Token       string   `json:",omitempty"`
+	Cookie      string   `json:",omitempty"`
+	OverrideIDs []string `json:",omitempty"`
 }
 
 type entry struct {
@@ -73,6 +77,8 @@ type site struct {
 	server server
 	store  stores.Store
 	secret string
+	// others are all of the release's recordings on this server.
+	others map[string]recording
 }
 
 func newSite(t *testing.T, server server, r recording) *site {
@@ -85,14 +91,17 @@ func newSite(t *testing.T, server server, r recording) *site {
 // at waits until so long after start.
 func (s *site) at(offset time.Duration) {
 	time.Sleep(time.Until(start.Add(offset)))
+	synctest.Wait() // for work in the background that is due at the same moment
 	s.server.followClock(s.T)
 }
 
-func (s *site) limiter(rules ...core.Rule) *core.Limiter {
-	return core.MustNew(core.Config{
+func (s *site) config(rules ...core.Rule) core.Config {
+	return core.Config{
 		Name: "api", Rules: rules, Store: s.store, Secret: s.secret, StoreTimeout: patience, Outage: core.OutageRefuse,
-	})
+	}
 }
+
+func (s *site) limiter(rules ...core.Rule) *core.Limiter { return core.MustNew(s.config(rules...)) }
 
 // A tenant is one key under one rule.
 type tenant struct {

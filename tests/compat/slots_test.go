@@ -8,38 +8,38 @@ import (
 	"github.com/throttle/throttle/tests/compat/internal/instance"
 )
 
-// While the release writes to a counter, all slots stay in the list that it reads.
-func shareManySlots(t *testing.T, released, current view) {
+// shareManySlots holds more slots than any store lists one by one, which is 768.
+func shareManySlots(t *testing.T, a, b view) {
 	const n = instance.ManySlots
-	current.spend(20)
-	first := released.spend(700)
-	second := current.spend(700)
-	released.spend(n - 1420)
-	assert.False(t, current.charge(1).Allowed)
-	assert.False(t, released.charge(1).Allowed)
-	current.giveBack(second)
-	assert.Equal(t, 700, released.remaining())
-	released.giveBack(first)
-	assert.Equal(t, 1400, current.remaining())
-}
+	free := func(want int) {
+		t.Helper()
+		for _, v := range []view{a, b} {
+			assert.Equal(t, want, v.remaining())
+			assert.False(t, v.charge(want+1).Allowed)
+		}
+	}
+	few := a.spend(5)
+	first := a.spend(800)
+	second := b.spend(900)
+	third := a.spend(1000)
+	fourth := b.spend(n - 2705)
+	free(0)
 
-// The release can't count spilled slots, so it must neither admit nor lose them.
-func meetSpilledSlots(t *testing.T, released, current view) {
-	const n = instance.ManySlots
-	early := released.spend(5) // too few to be noticed
-	spilled, rest := current.spend(1000), current.spend(n-1005)
-	assert.False(t, released.charge(1).Allowed)
+	a.giveBack(first)
+	free(800)
+	a.giveBack(first) // which must not free the slots of others
+	free(800)
+	b.giveBack(second)
+	free(1700)
+	b.giveBack(second)
+	free(1700)
+	a.giveBack(few)
+	free(1705)
 
-	released.giveBack(early) // which rewrites the counter
-	assert.Equal(t, 5, current.remaining())
-	assert.False(t, released.charge(6).Allowed)
-	assert.False(t, current.charge(6).Allowed)
-
-	current.giveBack(spilled)
-	assert.Equal(t, 1005, current.remaining())
-	current.spend(1000)
-	current.giveBack(rest)
-	assert.Equal(t, n-1000, released.remaining(), "since its write, nothing more has spilled")
-	released.spend(n - 1000)
-	assert.False(t, current.charge(1).Allowed)
+	// These are enough to fill the list, so that both versions spill as they race.
+	assert.Equal(t, 17, race(t, 15, a.costing(100), b.costing(100)))
+	free(5)
+	b.giveBack(fourth)
+	a.giveBack(third)
+	free(n - 1700)
 }

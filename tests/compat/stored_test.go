@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -18,50 +19,58 @@ import (
 	"github.com/throttle/throttle/stores"
 )
 
-// A reading checks a recording. testdata/record/histories_test.go says what the
-// release had done, under the same name.
+// A reading checks a recording. The history of the same name in testdata/record says
+// what the release had done.
 type reading func(*site)
 
-func TestReleasedBytesAreReadWhole(t *testing.T) {
-	for _, server := range servers {
-		t.Run(server.name, func(t *testing.T) {
-			text, err := os.ReadFile("testdata/stored/" + server.name + ".json")
-			require.NoError(t, err)
-			var recordings map[string]recording
-			require.NoError(t, json.Unmarshal(text, &recordings))
-			all, addr := readings(), server.start(t)
-			names := slices.Sorted(maps.Keys(all))
-			require.Equal(t, names, slices.Sorted(maps.Keys(recordings)))
-			for _, name := range names {
-				t.Run(name, func(t *testing.T) {
-					for _, read := range all[name] { // each on a fresh copy
-						synctest.Test(t, func(t *testing.T) { read(newSite(t, server.connect(t, addr), recordings[name])) })
-					}
+func readRecordings(t *testing.T, server serverKind, addr, release string, groups ...map[string][]reading) {
+	text, err := os.ReadFile(filepath.Join("testdata", release, "stored", server.name+".json"))
+	require.NoError(t, err)
+	var recordings map[string]recording
+	require.NoError(t, json.Unmarshal(text, &recordings))
+	all := map[string][]reading{}
+	for _, group := range groups {
+		maps.Copy(all, group)
+	}
+	names := slices.Sorted(maps.Keys(all))
+	require.Equal(t, names, slices.Sorted(maps.Keys(recordings)))
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			for _, read := range all[name] { // each on a fresh copy
+				synctest.Test(t, func(t *testing.T) {
+					s := newSite(t, server.connect(t, addr), recordings[name])
+					s.others = recordings
+					read(s)
+					synctest.Wait() // for a refresh of the overrides, which needs the client
 				})
 			}
 		})
 	}
 }
 
-func readings() map[string][]reading {
+// barReadings are for what only the first release wrote.
+func barReadings() map[string][]reading {
+	return map[string][]reading{"bar": {readBar(core.Block{})}, "bar on a blocking rule": {readBar(block)}}
+}
+
+// counterReadings are for what every release writes.
+func counterReadings() map[string][]reading {
 	all := map[string][]reading{
-		"fixed window":           {readFixedWindow},
-		"sliding window":         {readSlidingWindow},
-		"merged sliding window":  {readMergedWindow},
-		"bucket":                 {readBucket},
-		"refundable bucket":      {readRefundableBucket},
-		"calendar day":           {readCalendar(day, time.Date(2026, time.March, 29, 22, 0, 0, 0, time.UTC))},
-		"calendar month":         {readCalendar(month, time.Date(2026, time.April, 1, 4, 0, 0, 0, time.UTC))},
-		"slots":                  {readSlots},
-		"debt":                   {readDebt},
-		"keys":                   {readKeys("")},
-		"keys with a secret":     {readKeys(secret)},
-		"odd prefix":             {readFixedWindow},
-		"long prefix":            {readFixedWindow},
-		"challenge":              {readChallenge, readLapsedChallenge},
-		"hosted captcha":         {readHostedCaptcha},
-		"bar":                    {readBar(core.Block{})},
-		"bar on a blocking rule": {readBar(block)},
+		"fixed window":          {readFixedWindow},
+		"sliding window":        {readSlidingWindow},
+		"merged sliding window": {readMergedWindow},
+		"bucket":                {readBucket},
+		"refundable bucket":     {readRefundableBucket},
+		"calendar day":          {readCalendar(day, time.Date(2026, time.March, 29, 22, 0, 0, 0, time.UTC))},
+		"calendar month":        {readCalendar(month, time.Date(2026, time.April, 1, 4, 0, 0, 0, time.UTC))},
+		"slots":                 {readSlots},
+		"debt":                  {readDebt},
+		"keys":                  {readKeys("")},
+		"keys with a secret":    {readKeys(secret)},
+		"odd prefix":            {readFixedWindow},
+		"long prefix":           {readFixedWindow},
+		"challenge":             {readChallenge, readLapsedChallenge},
+		"hosted captcha":        {readHostedCaptcha},
 	}
 	for name, limit := range timed {
 		all["blocked "+name] = readBlock(limit, 2*hour, 4*hour)

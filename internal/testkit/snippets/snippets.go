@@ -4,9 +4,10 @@ package snippets
 
 import (
 	"fmt"
+	"maps"
 	"path"
-	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,7 +44,8 @@ var (
 // Markdown texts by their names.
 func Compile(t *testing.T, pages map[string]string) {
 	app, count := NewModule(t), 0
-	for name, text := range pages {
+	for _, name := range slices.Sorted(maps.Keys(pages)) { // the same files each time, for the build cache
+		text := pages[name]
 		for _, at := range goBlock.FindAllStringSubmatchIndex(text, -1) {
 			count++
 			line := 1 + strings.Count(text[:at[2]], "\n")
@@ -51,13 +53,13 @@ func Compile(t *testing.T, pages map[string]string) {
 			if wholeFile.MatchString(snippet) {
 				file = fmt.Sprintf("s%d/snippet.go", count)
 			}
-			app.Write(file, asFile(snippet, filepath.Base(name), line))
+			app.Write(file, asFile(snippet, strings.TrimPrefix(name, "../"), line))
 		}
 	}
 	require.NotZero(t, count)
 	app.Write("parts/wrong.go", asFile("core.PerIP(60)\n", "wrong.md", 1))
 
-	output, _ := app.Go("build", "-gcflags=-e", "./...")
+	output, _ := app.Go("build", "-gcflags=-e", AppPath+"/...")
 	faults := regexp.MustCompile(`(?m)^.*wrong\.md:1: not enough arguments.*\n(\t.*\n)*`)
 	require.Regexp(t, faults, output, "a wrong snippet is caught")
 	assert.Empty(t, strings.TrimSpace(tolerated.ReplaceAllString(faults.ReplaceAllString(output, ""), "")))

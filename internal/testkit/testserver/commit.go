@@ -12,18 +12,24 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// RequireCommit treats missing history, as in a shallow clone, as a missing server.
+func RequireCommit(t testing.TB, commit string) {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", commit).CombinedOutput()
+	if err != nil {
+		unavailable(t, fmt.Sprintf("commit %s is out of reach; use a full git clone (%v: %s)", commit, err, output))
+	}
+}
+
 // Checkout returns a temporary directory with the files of an earlier commit.
-// Missing history, as in a shallow clone, counts as a missing server.
 func Checkout(t testing.TB, commit string) (dir string) {
 	t.Helper()
+	RequireCommit(t, commit)
 	git := func(args ...string) []byte {
-		var complaint strings.Builder
 		cmd := exec.CommandContext(t.Context(), "git", args...)
-		cmd.Stderr = &complaint
+		cmd.Stderr = t.Output()
 		output, err := cmd.Output()
-		if err != nil {
-			unavailable(t, fmt.Sprintf("commit %s is out of reach; use a full git clone (%v: %s)", commit, err, strings.TrimSpace(complaint.String())))
-		}
+		require.NoError(t, err)
 		return output
 	}
 	root := strings.TrimSpace(string(git("rev-parse", "--show-toplevel")))

@@ -1,5 +1,5 @@
 // Package instance is one copy of an application, driven over net/rpc. It is built
-// against the release and against today's code, so it must compile with both.
+// against the latest release and against today's code, so it must compile with both.
 package instance
 
 import (
@@ -27,7 +27,7 @@ const (
 	// BlockFor is the length of a block, which outlasts every limit's own wait.
 	BlockFor = 1000 * time.Hour
 	// ManySlots is the n of one more limit, "many slots".
-	ManySlots = 2000
+	ManySlots = 4000
 	// patience keeps a loaded machine from looking like an outage.
 	patience = 30 * time.Second
 )
@@ -36,6 +36,7 @@ const (
 // nearly midnight in zone.
 func Limits(zone string) map[string]core.Limit {
 	const day = 24 * time.Hour
+	location, _ := time.LoadLocation(zone) // the zones are compiled in
 	return map[string]core.Limit{
 		"fixed window":          core.FixedWindow(40, day),
 		"sliding window":        core.SlidingWindow(40, day),
@@ -43,6 +44,8 @@ func Limits(zone string) map[string]core.Limit {
 		"bucket":                core.TokenBucket(1, day, 40),
 		"calendar day":          core.CalendarDay(40, zone),
 		"calendar month":        core.CalendarMonth(40, zone),
+		"calendar week":         core.CalendarWeek(40, zone),
+		"billing month":         core.BillingMonth(40, time.Date(2025, time.January, 5, 0, 0, 0, 0, location)),
 		"slots":                 core.Concurrent(40),
 	}
 }
@@ -58,7 +61,7 @@ func Serve(conn io.ReadWriteCloser, server, addr, zone string) error {
 	in := &Instance{limits: Limits(zone)}
 	in.limits["many slots"] = core.Concurrent(ManySlots)
 	in.limiter, err = core.New(core.Config{
-		Name: "api", Store: store, StoreTimeout: patience, Outage: core.OutageRefuse,
+		Name: "rolling", Store: store, StoreTimeout: patience, Outage: core.OutageRefuse,
 		Rules: []core.Rule{
 			{Name: "plain", Limit: core.Unlimited()},
 			{Name: "blocking", Limit: core.Unlimited(), Block: core.Block{For: BlockFor}},

@@ -1,13 +1,13 @@
 package compat
 
 import (
+	"maps"
 	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/stores"
 )
 
 // A history is what the release does to an empty server, from start on.
@@ -19,6 +19,7 @@ var prefixes = map[string]string{
 	"long prefix": strings.Repeat("p", 201), // Memcached's store hashes it, and PostgreSQL cuts it short
 }
 
+// histories has those of every release, and those in the file that is named after this one's commit.
 func histories() map[string]history {
 	fixedWindow := spend(fixed, charge{0, 4}, charge{10 * minute, 3})
 	var steady []charge
@@ -49,9 +50,7 @@ func histories() map[string]history {
 			s.Token = s.serve(login, request(peerV4)).Challenge["token"]
 			require.NotEmpty(s, s.Token)
 		},
-		"hosted captcha":         func(s *site) { require.True(s, s.passesCaptcha("tried")) },
-		"bar":                    bar(core.Block{}),
-		"bar on a blocking rule": bar(block),
+		"hosted captcha": func(s *site) { require.True(s, s.passesCaptcha("tried")) },
 	}
 	for name, limit := range timed {
 		all["blocked "+name] = func(s *site) { require.Equal(s, 2*hour, s.tenant(limit, block).offend()) }
@@ -61,6 +60,7 @@ func histories() map[string]history {
 			require.Equal(s, 4*hour, s.tenant(limit, block).offend())
 		}
 	}
+	maps.Copy(all, ownHistories())
 	return all
 }
 
@@ -86,16 +86,5 @@ func keys(secret string) history {
 		for _, peer := range []string{peerV4, peerV6, peerV6} {
 			require.Zero(s, s.serve(limiter, request(peer)))
 		}
-	}
-}
-
-// bar sends what the release did when it put a remembered refusal back.
-func bar(block core.Block) history {
-	return func(s *site) {
-		t := s.tenant(fixed, block)
-		t.spend(3)
-		op := stores.Op{Verb: stores.Bar, ID: s.store.(*spy).last.ID, Limit: fixed, Cost: 1, Block: block, For: 90 * minute}
-		require.NoError(s, s.store.Apply(s.Context(), []stores.Op{op}))
-		require.Equal(s, 90*minute, t.charge(1).RetryAfter)
 	}
 }

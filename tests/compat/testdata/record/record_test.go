@@ -25,7 +25,7 @@ import (
 
 var into = flag.String("into", "", "the folder for the recordings")
 
-// TestRecord compiles only against the release. The script beside it runs it.
+// TestRecord compiles only against a release. The script beside it runs it.
 func TestRecord(t *testing.T) {
 	for _, server := range servers {
 		addr, recordings := server.start(t), map[string]recording{}
@@ -35,6 +35,7 @@ func TestRecord(t *testing.T) {
 				spy := &spy{Queued: s.store.(stores.Queued)}
 				s.store = spy
 				history(s)
+				synctest.Wait()
 				s.ID, s.Receipt = hex.EncodeToString(spy.last.ID[:]), spy.last.Result.Receipt
 				switch server := s.server.(type) {
 				case redisServer:
@@ -60,6 +61,8 @@ type spy struct {
 	stores.Queued
 	last stores.Op
 }
+
+func (s *spy) Unwrap() stores.Store { return s.Queued }
 
 func (s *spy) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
 	err := s.Queued.ApplyWithin(ctx, timeout, ops)

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/throttle/throttle/core"
+)
+
+const (
+	mostTokens      = 1000
+	mostPromptBytes = 64 << 10
+	mostUploadBytes = 32 << 20
+)
+
+func listItems(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintln(w, `{"items":["bolt","nut","washer"]}`)
+}
+
+// maxTokens is the estimate that is charged before the handler runs.
+func maxTokens(r *http.Request) (int, error) {
+	n, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("max_tokens"), "100"))
+	if err != nil || n < 1 || n > mostTokens {
+		return 0, core.BadRequest(fmt.Sprintf("max_tokens must be a whole number from 1 to %d.", mostTokens))
+	}
+	return n, nil
+}
+
+// complete stands in for a language model: it streams the prompt back, a word for a token.
+func (s *server) complete(w http.ResponseWriter, r *http.Request) {
+	sent := 0
+	defer func() { // also when the client hangs up in mid-stream
+		if err := s.api.Decision(r.Context()).Settle("tokens", sent); err != nil {
+			slog.Error("settling tokens", "error", err)
+		}
+	}()
+	prompt, err := io.ReadAll(http.MaxBytesReader(w, r.Body, mostPromptBytes))
+	if err != nil {
+		refuseBody(w, err)
+		return
+	}
+	most, _ := maxTokens(r) // the limiter has refused a wrong one
+	words := strings.Fields(string(prompt))
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, word := range words[:min(most, len(words))] {
+		fmt.Fprintf(w, "data: %s\n\n", word)
+		if http.NewResponseController(w).Flush() != nil {
+			return
+		}
+		sent++
+		select {
+		case <-r.Context().Done():
+			return
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+// upload holds its tenant's slot for as long as the body takes to arrive.
+func upload(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(5 * time.Minute)) // or a stalled upload would keep its slot
+	size, err := io.Copy(io.Discard, http.MaxBytesReader(w, r.Body, mostUploadBytes))
+	if err != nil {
+		refuseBody(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, "{\"bytes\":%d}\n", size)
+}
+
+func refuseBody(w http.ResponseWriter, err error) {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		http.Error(w, fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit), http.StatusRequestEntityTooLarge)
+		return
+	}
+	http.Error(w, "The body could not be read.", http.StatusBadRequest)
+}
+
+type usageReport struct {
+	Tenant string               `json:"tenant"`
+	Plan   string               `json:"plan"`
+	Rules  map[string]ruleUsage `json:"rules"`
+}
+
+type ruleUsage struct {
+	Limit     string    `json:"limit"`
+	Remaining int       `json:"remaining"`
+	WholeAt   time.Time `json:"whole_at"`
+}
+
+func (s *server) usage(w http.ResponseWriter, r *http.Request) {
+	caller := tenantOf(r)
+	report := usageReport{Tenant: caller.name, Plan: caller.plan.name, Rules: map[string]ruleUsage{}}
+	for rule, limit := range caller.plan.limits {
+		key := caller.name
+		if rule == "key" {
+			key = r.Header.Get(keyHeader)
+		}
+		quota, err := s.api.Counter(rule, key).WithLimit(limit).Peek(r.Context())
+		if err != nil {
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, "Usage can't be read just now.", http.StatusServiceUnavailable)
+			return
+		}
+		report.Rules[rule] = ruleUsage{limit.String(), quota.Remaining, quota.Reset.UTC()}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(report) // only the connection can fail
+}
