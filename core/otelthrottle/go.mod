@@ -3,7 +3,7 @@ module github.com/throttle/throttle/core/otelthrottle
 go 1.26.0
 
 require (
-	github.com/throttle/throttle v0.0.0
+	github.com/throttle/throttle v0.0.0-20270102122851-062cb71ab71b // a real commit, since go get ignores the replace below
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.20.0
 	go.opentelemetry.io/otel/metric v1.20.0
