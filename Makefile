@@ -3,9 +3,14 @@ MODULES := . core/otelthrottle tests tests/newest
 
 THROTTLE := github.com/throttle/throttle
 
-# The packages that run again on the newest libraries, which tests/newest/go.mod pins.
-TOUCH_LIBRARIES := chithrottle echothrottle/... ginthrottle conformance core/internal/field core/ident \
-	core/policy core/prommetrics core/otelthrottle tests/conformance tests/pgstore
+# These packages' tests are arithmetic on one goroutine, which the race detector
+# only makes ten times slower.
+SEQUENTIAL := core/ident core/ident/phone internal/step stores
+# These run again on the newest libraries, which tests/newest/go.mod pins.
+TOUCH_LIBRARIES := tests/stores tests/frameworks tests/newest/bench chithrottle echothrottle/... ginthrottle \
+	core/ident core/policy core/prommetrics core/otelthrottle
+# These count allocations, which the race detector would change. So do some of TOUCH_LIBRARIES.
+COUNT_ALLOCATIONS := core core/admin stores/memstore
 
 # From cold, most of the time goes into compiling. Tests need no debug information,
 # no MessagePack in Gin, and no inlining in these large libraries. Given as GOFLAGS,
@@ -13,46 +18,38 @@ TOUCH_LIBRARIES := chithrottle echothrottle/... ginthrottle conformance core/int
 LARGE := github.com/redis github.com/jackc github.com/quic-go github.com/go-playground github.com/goccy \
 	github.com/bytedance github.com/twitchyliquid64 github.com/chromedp go.mongodb.org google.golang.org golang.org/x/net
 LEAN := -ldflags=-w -tags=nomsgpack -gcflags=all=-dwarf=false $(LARGE:%='-gcflags=%/...=-dwarf=false -l')
-# Most tests wait for servers, so more run at once than there are cores. make lint runs vet.
-TEST := test -vet=off -p 3 -parallel 8
-PARTS := test-oldest test-newest test-codecs test-allocations
+# Many tests wait for servers, so more run at once than there are cores. make lint runs vet.
+TEST := test -count=1 -vet=off -p 2 -parallel 16
+RACE_PARTS := test-library test-servers
+PARTS := $(RACE_PARTS) test-newest
 
-.PHONY: test $(PARTS) while-waiting lint bench soak servers linter
+.PHONY: test $(PARTS) lint bench soak servers linter
 
 $(PARTS): export GOFLAGS := $(shell go env GOFLAGS) $(LEAN)
 $(PARTS): export THROTTLE_REQUIRE_SERVERS := 1
 $(PARTS): export GORACE := atexit_sleep_ms=0
+$(RACE_PARTS): export GOFLAGS += -race
 
 # Everything, on real servers. Libraries are built twice: the oldest with the race
 # detector, and the newest without it.
 test: servers
-	$(MAKE) -j2 test-oldest while-waiting
-	$(MAKE) test-newest
+	$(MAKE) -j $(PARTS)
 
-test-oldest: export GOFLAGS += -race
-test-oldest:
-	go build ./... # once, or the tests that build programs would each do it
-	for module in . tests core/otelthrottle; do go -C $$module $(TEST) ./... || exit; done
+test-library:
+	go $(TEST) $$(go list ./... | grep -vxF $(SEQUENTIAL:%=-e $(THROTTLE)/%))
+	go -C core/otelthrottle $(TEST) ./...
+
+test-servers:
+	go -C tests $(TEST) ./...
 
 test-newest:
-	go -C tests/newest $(TEST) $(addprefix $(THROTTLE)/,$(TOUCH_LIBRARIES))
-	go -C tests/newest $(TEST) -race ./gintimeout
-	go -C tests/newest $(TEST) ./bench
-
-# What depends on no clock can take the time that the other tests spend waiting.
-while-waiting:
-	nice -n 19 $(MAKE) test-allocations test-codecs
-
-# The race detector changes what is allocated, so these can't run in test-oldest.
-test-allocations:
-	go -C tests/newest $(TEST) -run '^TestAllocations' \
-		$$(grep -rl --include='*_test.go' '^func TestAllocations' . | xargs -n1 dirname | sort -u | sed 's|^\.|$(THROTTLE)|')
-
-# Gin's other JSON codecs.
-test-codecs:
+	go $(TEST) $(SEQUENTIAL:%=./%)
+	go -C tests/newest $(TEST) -skip GoSum $(TOUCH_LIBRARIES:%=$(THROTTLE)/%)
+	go -C tests/newest $(TEST) -run '^TestAllocations' $(COUNT_ALLOCATIONS:%=$(THROTTLE)/%)
 	for codec in go_json sonic jsoniter; do \
-		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/core/internal/field || exit; \
+		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/tests/frameworks || exit; \
 	done
+	go -C tests/newest $(TEST) -race ./gintimeout
 
 lint: linter
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
