@@ -118,7 +118,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			continue // the queue is held as long, and with jitter the others would take all the new quota
 		}
 		select {
-		case <-time.After(time.Until(again)):
+		case <-at(again):
 		case <-ctx.Done():
 			closeBody(req)
 			return nil, context.Cause(ctx)

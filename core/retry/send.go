@@ -71,6 +71,17 @@ func (t *transport) admit(req *http.Request, terms terms) (*turn, core.Decision,
 	}
 }
 
+// at is time.After for a moment. It sets no timer that is already due, which in a
+// testing/synctest bubble can crash the race detector.
+func at(moment time.Time) <-chan time.Time {
+	if wait := time.Until(moment); wait > 0 {
+		return time.After(wait)
+	}
+	passed := make(chan time.Time)
+	close(passed)
+	return passed
+}
+
 func (t *transport) awaitTurn(ctx context.Context, turn *turn) error {
 	select {
 	case <-turn.ready:
@@ -79,7 +90,7 @@ func (t *transport) awaitTurn(ctx context.Context, turn *turn) error {
 		case <-turn.ready:
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(time.Until(turn.sendBy)):
+		case <-at(turn.sendBy):
 			t.pacer.expire(turn)
 		}
 	}
