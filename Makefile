@@ -3,14 +3,16 @@ MODULES := . core/otelthrottle tests tests/newest
 
 THROTTLE := github.com/throttle/throttle
 
-# These packages' tests are arithmetic on one goroutine, which the race detector
-# only makes ten times slower.
-SEQUENTIAL := core/ident core/ident/phone internal/step stores
+# The race detector would only slow these down. They compute on one goroutine, or drive other programs.
+UNRACED := core/ident core/ident/phone internal/step stores docs examples
+UNRACED_TESTS := browser compat libraries
+# These run on a virtual clock, where a second thread costs more in waking than it gives.
+SIMULATED := core core/internal/guard core/retry
+# These count allocations, which the race detector would change. So do some of TOUCH_LIBRARIES.
+COUNT_ALLOCATIONS := core core/admin stores/memstore
 # These run again on the newest libraries, which tests/newest/go.mod pins.
 TOUCH_LIBRARIES := tests/stores tests/frameworks tests/newest/bench chithrottle echothrottle/... ginthrottle \
 	core/ident core/policy core/prommetrics core/otelthrottle
-# These count allocations, which the race detector would change. So do some of TOUCH_LIBRARIES.
-COUNT_ALLOCATIONS := core core/admin stores/memstore
 
 # From cold, most of the time goes into compiling. Tests need no debug information,
 # no MessagePack in Gin, and no inlining in these large libraries. Given as GOFLAGS,
@@ -20,36 +22,44 @@ LARGE := github.com/redis github.com/jackc github.com/quic-go github.com/go-play
 LEAN := -ldflags=-w -tags=nomsgpack -gcflags=all=-dwarf=false $(LARGE:%='-gcflags=%/...=-dwarf=false -l')
 # Many tests wait for servers, so more run at once than there are cores. make lint runs vet.
 TEST := test -count=1 -vet=off -p 2 -parallel 16
-RACE_PARTS := test-library test-servers
-PARTS := $(RACE_PARTS) test-newest
+RACED_PARTS := test-simulated test-library test-servers
+PARTS := $(RACED_PARTS) test-unraced test-newest
+
+# $(call named,core stores) gives import paths, and $(call all_but,MODULE,core stores) the module's others.
+named = $(1:%=$(THROTTLE)/%)
+all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2))))
 
 .PHONY: test $(PARTS) lint bench soak servers linter
 
 $(PARTS): export GOFLAGS := $(shell go env GOFLAGS) $(LEAN)
 $(PARTS): export THROTTLE_REQUIRE_SERVERS := 1
 $(PARTS): export GORACE := atexit_sleep_ms=0
-$(RACE_PARTS): export GOFLAGS += -race
+$(RACED_PARTS): export GOFLAGS += -race
 
-# Everything, on real servers. Libraries are built twice: the oldest with the race
-# detector, and the newest without it.
 test: servers
-	$(MAKE) -j $(PARTS)
+	@$(MAKE) -j $(PARTS)
+
+test-simulated:
+	@go $(TEST) -cpu 1 $(call named,$(SIMULATED))
 
 test-library:
-	go $(TEST) $$(go list ./... | grep -vxF $(SEQUENTIAL:%=-e $(THROTTLE)/%))
-	go -C core/otelthrottle $(TEST) ./...
+	@go $(TEST) $(call all_but,.,$(UNRACED) $(SIMULATED))
 
 test-servers:
-	go -C tests $(TEST) ./...
+	@go -C tests $(TEST) $(call all_but,tests,$(UNRACED_TESTS:%=tests/%))
+	@go -C core/otelthrottle $(TEST) ./...
+
+test-unraced:
+	@go -C tests $(TEST) $(UNRACED_TESTS:%=./%)
+	@go $(TEST) $(call named,$(UNRACED))
+	@go $(TEST) -run '^TestAllocations' $(call named,$(COUNT_ALLOCATIONS))
 
 test-newest:
-	go $(TEST) $(SEQUENTIAL:%=./%)
-	go -C tests/newest $(TEST) -skip GoSum $(TOUCH_LIBRARIES:%=$(THROTTLE)/%)
-	go -C tests/newest $(TEST) -run '^TestAllocations' $(COUNT_ALLOCATIONS:%=$(THROTTLE)/%)
-	for codec in go_json sonic jsoniter; do \
+	@go -C tests/newest $(TEST) -skip GoSum $(call named,$(TOUCH_LIBRARIES))
+	@go -C tests/newest $(TEST) -race ./gintimeout
+	@for codec in go_json sonic jsoniter; do \
 		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/tests/frameworks || exit; \
 	done
-	go -C tests/newest $(TEST) -race ./gintimeout
 
 lint: linter
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
