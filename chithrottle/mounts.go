@@ -1,7 +1,7 @@
 package chithrottle
 
 import (
-	"slices"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,18 +19,13 @@ type mounts struct {
 type subRouters struct {
 	of           *chi.Mux
 	byMountPoint map[string]chi.Routes
-	// certain are the mounts that get every path under them.
-	certain []mount
+	// outline has the same patterns, but its mounts lead nowhere. Chi allocates to go
+	// through a mount, and not to find one. It is nil without mounts.
+	outline *chi.Mux
 	// atRoot are the patterns, /a and /a/, that only lead to a sub-router's "/".
 	atRoot map[string]*chi.Mux
 	// The changers are the router's own middleware that change the path.
 	changers, changersBehindLimiter chi.Middlewares
-}
-
-type mount struct {
-	pattern  string
-	segments []string
-	router   *chi.Mux
 }
 
 // next returns the router that has yet to route the request, or nil if none has.
@@ -45,15 +40,12 @@ func (m *mounts) next(routed *chi.Context) chi.Routes {
 }
 
 // descend returns the whole route of path in a router that is mounted at prefix.
-// It is Chi's Find, but that allocates at each mount, and stops short of a
-// sub-router's "/".
+// It is Chi's Find, but that stops short of a sub-router's "/".
 func (m *mounts) descend(router *chi.Mux, trial *chi.Context, method, path, prefix string) string {
 	subs := m.of(router)
-	for _, mount := range subs.certain {
-		if rest, ok := mount.cut(path); ok {
-			if route := m.descend(mount.router, trial, method, rest, join(prefix, mount.pattern)); route != "" {
-				return route
-			}
+	if sub, pattern, rest := subs.findMount(trial, path); sub != nil {
+		if route := m.descend(sub, trial, method, rest, join(prefix, pattern)); route != "" {
+			return route
 		}
 	}
 	trial.Reset()
@@ -70,6 +62,21 @@ func (m *mounts) descend(router *chi.Mux, trial *chi.Context, method, path, pref
 		}
 	}
 	return join(prefix, pattern)
+}
+
+// findMount returns the router that gets path whatever the method, if one does, with the
+// pattern of its mount and the rest of the path.
+func (subs *subRouters) findMount(trial *chi.Context, path string) (sub *chi.Mux, pattern, rest string) {
+	if subs.outline == nil {
+		return nil, "", ""
+	}
+	trial.Reset()
+	pattern = subs.outline.Find(trial, http.MethodGet, path)
+	sub, ok := subs.byMountPoint[mountPoint(pattern)].(*chi.Mux)
+	if !ok || !strings.HasSuffix(pattern, "/*") {
+		return nil, "", ""
+	}
+	return sub, pattern, path[len(path)-len(trial.URLParam("*"))-1:]
 }
 
 func (m *mounts) of(router chi.Routes) *subRouters {
@@ -98,66 +105,30 @@ func listSubRouters(routes []chi.Route) *subRouters {
 		}
 		point := mountPoint(route.Pattern)
 		subs.byMountPoint[point] = route.SubRoutes
-		sub, ok := route.SubRoutes.(*chi.Mux)
-		if !ok {
-			continue
-		}
-		if point != "" {
-			subs.atRoot[point], subs.atRoot[point+"/"] = sub, sub
-		}
-		m := mount{pattern: route.Pattern, segments: strings.Split(point, "/")[1:], router: sub}
-		if m.isPlain() && !slices.ContainsFunc(routes, m.mayLoseTo) {
-			subs.certain = append(subs.certain, m)
+		if sub, ok := route.SubRoutes.(*chi.Mux); ok && point != "" {
+			subs.atRoot[point] = sub
+			subs.atRoot[point+"/"] = sub
 		}
 	}
 	for _, route := range routes {
 		delete(subs.atRoot, route.Pattern) // it has a handler of its own
 	}
+	if len(subs.byMountPoint) > 0 {
+		subs.outline = outlineOf(routes)
+	}
 	return subs
 }
 
-// isPlain reports whether each segment is either text or a bare parameter.
-func (m mount) isPlain() bool {
-	return !slices.ContainsFunc(m.segments, func(segment string) bool {
-		return strings.Contains(segment, "{") &&
-			(strings.LastIndexByte(segment, '{') > 0 || strings.IndexAny(segment, ":}") != len(segment)-1)
-	})
-}
-
-// mayLoseTo is false if other surely gets no path under the mount.
-func (m mount) mayLoseTo(other chi.Route) bool {
-	if other.Pattern == m.pattern {
-		return false
-	}
-	theirs := strings.Split(other.Pattern, "/")[1:]
-	for i, ours := range m.segments {
-		switch {
-		case i == len(theirs):
-			return false
-		case theirs[i] == "*": // at one place, Chi tries a catch-all last
-			return !slices.Equal(theirs[:i], m.segments[:i])
-		case strings.ContainsAny(theirs[i], ":*"): // a regular expression may hold slashes
-			return true
-		case ours != theirs[i] && !strings.Contains(ours, "{") && !strings.Contains(theirs[i], "{"):
-			return false
+func outlineOf(routes []chi.Route) *chi.Mux {
+	outline := chi.NewMux()
+	for _, route := range routes {
+		outline.Get(route.Pattern, http.NotFound)
+		if point := mountPoint(route.Pattern); route.SubRoutes != nil && point != "" {
+			outline.Get(point, http.NotFound)
+			outline.Get(point+"/", http.NotFound)
 		}
 	}
-	return len(theirs) > len(m.segments) || other.SubRoutes != nil
-}
-
-// cut returns the part of path that the mount's router gets.
-func (m mount) cut(path string) (rest string, ok bool) {
-	for _, segment := range m.segments {
-		if !strings.HasPrefix(path, "/") {
-			return "", false
-		}
-		end := 1 + strings.IndexByte(path[1:], '/')
-		if end < 2 || path[1:end] != segment && !strings.HasPrefix(segment, "{") {
-			return "", false
-		}
-		path = path[end:]
-	}
-	return path, true
+	return outline
 }
 
 // mountPoint gives one name to the three patterns of a mount: /a, /a/ and /a/*.
