@@ -22,6 +22,7 @@ require (
 	golang.org/x/net v0.56.0 // before v0.55.0, idna has GO-2026-5026
 	golang.org/x/sync v0.21.0
 	golang.org/x/text v0.39.0 // before it, unicode/norm has GO-2026-5970
+	golang.org/x/time v0.15.0
 	pgregory.net/rapid v1.1.0
 )
 
@@ -66,7 +67,6 @@ require (
 	golang.org/x/crypto v0.53.0 // indirect
 	golang.org/x/mod v0.37.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
-	golang.org/x/time v0.15.0 // indirect
 	golang.org/x/tools v0.47.0 // indirect
 	google.golang.org/protobuf v1.36.11 // indirect
 )

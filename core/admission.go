@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -24,8 +25,8 @@ type admission struct {
 	// renewal runs while slots are held.
 	renewal    *time.Timer
 	holdsSlots atomic.Bool
-	// fairShare has the slots of Global rules under a Queue.
-	fairShare []waitq.Hold
+	// fairSlots has the slots of Global rules under a Queue.
+	fairSlots []waitq.Hold
 }
 
 // A heldCharge is one check's first charge, and the debts settled since.
@@ -37,28 +38,44 @@ type heldCharge struct {
 	refunded    bool
 }
 
-// hold takes over the charges of a request that passes.
-func (a *admission) hold(v *verdict) {
-	a.charges = slices.Grow(a.single[:0], len(v.Ops))
+// begin takes over the charges of a request, if it passes.
+func (a *admission) begin(ctx context.Context, cs *checks, v *verdict) {
+	a.set = cs.set
+	a.ctx = ctx
+	if !v.passes() || !v.answered {
+		return
+	}
+	a.charges = slices.Grow(a.single[:0], len(cs.Ops))
 	var lease time.Duration
-	for i := range v.Ops {
-		op, ch := &v.Ops[i], &v.list[i]
+	for i := range cs.Ops {
+		op := &cs.Ops[i]
 		if !guard.Judged(op) || !op.Result.Allowed {
 			continue
 		}
-		a.charges = append(a.charges, heldCharge{rule: ch.rule, first: v.Charge(i), provisional: ch.provisional})
+		held := heldCharge{rule: cs.list[i].rule, first: cs.Charge(i)}
+		if len(v.provisional) > 0 {
+			held.provisional = v.provisional[i]
+		}
+		a.charges = append(a.charges, held)
 		if guard.IsSlots(op.Limit) && op.Result.Receipt.Cost > 0 {
 			lease = op.Limit.Period()
 		}
 	}
 	if lease > 0 {
-		every := lease / 3 // so that one renewal may fail
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.holdsSlots.Store(true)
-		a.fairShare, v.holds = v.holds, nil
-		a.renewal = time.AfterFunc(every, func() { a.renew(every) })
+		a.holdSlots(lease, v.fairSlots)
 	}
+}
+
+func (a *admission) holdSlots(lease time.Duration, fairSlots []waitq.Hold) {
+	every := lease / 3 // so that one renewal may fail
+	// A renewal that times out can count twice until it lapses, so requests that
+	// began together shouldn't all renew together.
+	first := every/2 + rand.N(every/2)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.holdsSlots.Store(true)
+	a.fairSlots = fairSlots
+	a.renewal = time.AfterFunc(first, func() { a.renew(every) })
 }
 
 // renew keeps the lock, or it could overtake the release and take the slots again.
@@ -84,7 +101,8 @@ func (a *admission) settle(r *rule, total int64) (err error) {
 	changes := make([]guard.Change, 0, 4)
 	for i := range a.charges {
 		if c := &a.charges[i]; c.rule.isOrWidens(r) && !c.refunded && !c.first.IsSlots() {
-			changes, err = c.setTotal(changes, total), errors.Join(err, a.set.store.Unconfirmed(&c.first))
+			changes = c.setTotal(changes, total)
+			err = errors.Join(err, a.set.store.Unconfirmed(&c.first))
 		}
 	}
 	if amendErr := a.amend(changes); amendErr != nil {
@@ -109,7 +127,7 @@ func (a *admission) giveBack(refund func(*rule) bool, release bool) (err error) 
 	defer func() { err = a.amend(changes) }() // a RefundIf that panics must not keep the slots
 	if release && a.holdsSlots.Swap(false) {
 		a.renewal.Stop()
-		for _, hold := range a.fairShare {
+		for _, hold := range a.fairSlots {
 			hold.End()
 		}
 		for i := range a.charges {
@@ -120,7 +138,8 @@ func (a *admission) giveBack(refund func(*rule) bool, release bool) (err error) 
 	}
 	for i := range a.charges {
 		if c := &a.charges[i]; !c.first.IsSlots() && !c.refunded && refund(c.rule) {
-			changes, c.refunded = c.setTotal(changes, 0), true
+			changes = c.setTotal(changes, 0)
+			c.refunded = true
 		}
 	}
 	return nil
@@ -150,7 +169,7 @@ func (a *admission) amend(changes []guard.Change) error {
 			c.provisional.SetCost(c.total())
 		}
 	}
-	if lines := &a.set.limiter.waiting.lines; lines.Used() {
+	if lines := &a.set.limiter.lines; lines.Used() {
 		for _, change := range changes {
 			if id, amount := change.Frees(); amount > 0 {
 				lines.Free(id, amount)
@@ -178,7 +197,8 @@ func (c *heldCharge) setTotal(changes []guard.Change, total int64) []guard.Chang
 	}
 	for _, debt := range slices.Backward(c.debts) {
 		if amount := min(excess, debt.Held()); amount > 0 {
-			changes, excess = append(changes, debt.TakeBack(amount)), excess-amount
+			changes = append(changes, debt.TakeBack(amount))
+			excess -= amount
 		}
 	}
 	if excess > 0 {

@@ -7,16 +7,17 @@ import (
 	"net/http"
 
 	"github.com/throttle/throttle/core/internal/waitq"
+	"github.com/throttle/throttle/stores"
 )
 
-// A request goes one way through three steps, each in a file of its own:
+// This file has every way that a request can go. The steps that it calls don't call
+// each other, and hand on plain values:
 //
 //	resolve.go  a request or Counters → checks
 //	decide.go   checks → a verdict
 //	respond.go  a verdict → headers and a Problem
 //
-// A request that waits for room takes the second step again at each of its turns,
-// in wait.go. What happens after the handler is in decision.go.
+// What happens after the handler is in admission.go.
 
 // Admit is for adapters. It decides req and sets the quota headers on w. If ok is
 // false it has written the whole answer, and the handler must not run. Otherwise
@@ -24,12 +25,13 @@ import (
 func (l *Limiter) Admit(w http.ResponseWriter, req Request) (pass *Pass, ok bool) {
 	s := l.borrowScratch()
 	defer l.returnScratch(s)
-	v := l.admit(&req, s)
-	if !v.passes() {
-		v.writeRefusal(w, &req, &s.reply)
+	s.admit(&req)
+	if !s.verdict.passes() {
+		s.response(w).writeRefusal(&req)
 		return nil, false
 	}
-	return v.pass(w, &req, &s.reply), true
+	s.response(w).setQuotaHeaders()
+	return newPass(w, req.HTTP(), &s.checks, &s.verdict), true
 }
 
 // AdmitOrProblem is like [Limiter.Admit], but for a request that may not pass it
@@ -37,50 +39,12 @@ func (l *Limiter) Admit(w http.ResponseWriter, req Request) (pass *Pass, ok bool
 func (l *Limiter) AdmitOrProblem(w http.ResponseWriter, req Request) (*Pass, *Problem) {
 	s := l.borrowScratch()
 	defer l.returnScratch(s)
-	v := l.admit(&req, s)
-	if !v.passes() {
-		return nil, v.handOver(w, &s.reply)
+	s.admit(&req)
+	if !s.verdict.passes() {
+		return nil, s.response(w).handOver()
 	}
-	return v.pass(w, &req, &s.reply), nil
-}
-
-func (l *Limiter) admit(req *Request, s *scratch) *verdict {
-	cs := &s.checks
-	v := l.resolve(cs, req)
-	switch {
-	case v != nil:
-	case cs.set.Queue.MaxWait > 0:
-		v = l.wait(req.http.Context(), cs, caller{req: req})
-	default:
-		v = l.decide(req.http.Context(), cs, req)
-	}
-	if v.set.refused != nil && v.refused() {
-		v.noteRefusal(req)
-	}
-	if l.hooks != nil {
-		l.observe(req.http.Context(), v)
-	}
-	return v
-}
-
-// resolve works out req's checks. It returns a verdict if that settles the matter.
-func (l *Limiter) resolve(cs *checks, req *Request) *verdict {
-	req.set = cs.set
-	if cs.skips(req) {
-		return cs.conclude(OutcomeAllowed)
-	}
-	if cs.loadOverrides(req.http.Context()); cs.overrides != nil && !cs.admitsClient(req) {
-		return problemVerdict(cs, cs.ban)
-	}
-	if cs.set.refused != nil && req.http.ContentLength != 0 {
-		if v := l.refuseUnread(cs, req); v != nil {
-			return v
-		}
-	}
-	if problem := cs.resolveRequest(req); problem != nil {
-		return l.reject(cs, req, problem)
-	}
-	return nil
+	s.response(w).setQuotaHeaders()
+	return newPass(w, req.HTTP(), &s.checks, &s.verdict), nil
 }
 
 // Allow charges 1 to every rule without Routes for the key given as text, or to
@@ -97,15 +61,19 @@ func (l *Limiter) Allow(ctx context.Context, key ...string) (Decision, error) {
 func (l *Limiter) Charge(ctx context.Context, counters ...Counter) (Decision, error) {
 	s := l.borrowScratch()
 	defer l.returnScratch(s)
-	if err := s.checks.resolveCounters(counters); err != nil {
+	cs, v := &s.checks, &s.verdict
+	undecided, err := s.prepareCounters(ctx, l.rules.Load(), counters)
+	if err != nil {
 		return Decision{}, err
 	}
-	v := l.decide(ctx, &s.checks, nil)
-	l.observe(ctx, v)
+	if undecided {
+		v.decide(ctx, cs, nil)
+	}
+	observe(ctx, cs, v)
 	if v.err != nil {
 		return Decision{}, v.err
 	}
-	return v.decision(ctx, new(admission), true), nil
+	return newDecision(ctx, cs, v), nil
 }
 
 // Wait is like [Limiter.Allow], but waits for room, behind those who came before on
@@ -131,23 +99,213 @@ func (l *Limiter) WaitFor(ctx context.Context, counters ...Counter) (Decision, e
 	})
 }
 
-func (l *Limiter) waitFor(ctx context.Context, counters func(*ruleSet) []Counter) (Decision, error) {
-	s := l.borrowScratch()
-	defer l.returnScratch(s)
-	if err := cmp.Or(ctx.Err(), s.checks.resolveCounters(counters(s.checks.set))); err != nil {
+// waitFor waits for the counters that the call wants under the rules of each moment.
+func (l *Limiter) waitFor(ctx context.Context, countersUnder func(*ruleSet) []Counter) (Decision, error) {
+	if err := ctx.Err(); err != nil {
 		return Decision{}, err
 	}
-	v := l.wait(ctx, &s.checks, caller{counters: counters})
-	l.observe(ctx, v)
+	s := l.borrowScratch()
+	defer l.returnScratch(s)
+	cs, v := &s.checks, &s.verdict
+	prepare := func() (undecided bool, err error) {
+		set := l.rules.Load()
+		return s.prepareCounters(ctx, set, countersUnder(set))
+	}
+	undecided, err := prepare()
+	if err != nil {
+		return Decision{}, err
+	}
+	if undecided {
+		s.wait(ctx, nil, prepare)
+	}
+	observe(ctx, cs, v)
+
 	var d Decision
 	if v.err == nil {
-		d = v.decision(ctx, new(admission), true)
+		d = newDecision(ctx, cs, v)
 	}
-	switch {
-	case d.Allowed:
+	if d.Allowed {
 		return d, nil
-	case v.waitEnd == WaitTooLong:
-		return d, fmt.Errorf("throttle: there will be no room in time (%w): %w", context.DeadlineExceeded, v.asProblem())
 	}
-	return d, cmp.Or(waitq.Ended(ctx), v.err, error(v.asProblem()))
+	problem := problemOf(cs, v, nil)
+	if v.waitEnd == WaitTooLong {
+		return d, fmt.Errorf("throttle: there will be no room in time (%w): %w", context.DeadlineExceeded, problem)
+	}
+	return d, cmp.Or(waitq.Ended(ctx), v.err, error(problem))
+}
+
+// admit leaves the verdict on an HTTP request in s.
+func (s *scratch) admit(req *Request) {
+	ctx, cs, v := req.HTTP().Context(), &s.checks, &s.verdict
+	undecided, err := s.prepareRequest(ctx, req)
+	switch {
+	case err != nil:
+		v.fail(err)
+	case !undecided:
+	case cs.set.Queue.MaxWait > 0:
+		s.wait(ctx, req, func() (bool, error) { return s.prepareRequest(ctx, req) })
+	default:
+		s.attempt(ctx, req)
+	}
+	if refused := cs.set.refusedClients; refused != nil && refusesAddress(cs, v) {
+		refused.add(s.resolver.client(req))
+	}
+	observe(ctx, cs, v)
+}
+
+// prepareRequest works out req's checks under the rules and bans of now. If that is
+// enough to settle the matter, it sets the verdict, and undecided is false.
+func (s *scratch) prepareRequest(ctx context.Context, req *Request) (undecided bool, err error) {
+	rv, cs, v := &s.resolver, &s.checks, &s.verdict
+	set := s.limiter.rules.Load()
+	s.begin(set)
+	req.inner().Use(set.settings)
+	if rv.skips(req) {
+		v.reset(OutcomeAllowed)
+		return false, nil
+	}
+	if err := rv.loadOverrides(ctx); err != nil {
+		return false, err
+	}
+
+	// A body is read only once there is no other reason to refuse it.
+	if req.HTTP().ContentLength != 0 {
+		if ban := rv.findBan(req, (*rule).hasKeyOutsideBody); ban != nil {
+			v.refuseBanned(set, ban)
+			return false, nil
+		}
+		if s.refuseEarly(ctx, req) {
+			return false, nil
+		}
+	}
+	if ban := rv.findBan(req, anyRule); ban != nil {
+		v.refuseBanned(set, ban)
+		return false, nil
+	}
+	if problem := rv.resolveRequest(cs, req); problem != nil {
+		s.reject(ctx, req, problem)
+		return false, nil
+	}
+	return true, nil
+}
+
+// prepareCounters is prepareRequest for a call without HTTP.
+func (s *scratch) prepareCounters(ctx context.Context, set *ruleSet, counters []Counter) (undecided bool, err error) {
+	s.begin(set)
+	if err := s.resolver.loadOverrides(ctx); err != nil {
+		return false, err
+	}
+	ban, err := s.resolver.resolveCounters(&s.checks, counters)
+	if err != nil {
+		return false, err
+	}
+	if ban != nil {
+		s.verdict.refuseBanned(set, ban)
+		return false, nil
+	}
+	return true, nil
+}
+
+// refuseEarly judges a client by its address alone if that was refused before, and
+// reports whether it is again. It charges nothing.
+func (s *scratch) refuseEarly(ctx context.Context, req *Request) bool {
+	rv, cs, v := &s.resolver, &s.checks, &s.verdict
+	refused := cs.set.refusedClients
+	if refused == nil || !refused.has(rv.client(req)) {
+		return false
+	}
+	rv.resolveAddress(cs, req, (*rule).needsOnlyAddress, stores.Check)
+	v.decide(ctx, cs, req)
+	if v.refused() {
+		return true
+	}
+	refused.remove(rv.client(req))
+	cs.reset(cs.set)
+	return false
+}
+
+// reject answers a request with problem. If that is the client's fault, it costs 1
+// under each rule by address, which may refuse it instead.
+func (s *scratch) reject(ctx context.Context, req *Request, problem *Problem) {
+	cs, v := &s.checks, &s.verdict
+	if problem.Status >= http.StatusInternalServerError {
+		v.answerWith(OutcomeFailed, problem)
+		return
+	}
+	s.resolver.resolveAddress(cs, req, (*rule).countsByAddress, stores.Charge)
+	v.decide(ctx, cs, req)
+	if !v.refused() {
+		v.answerWith(OutcomeInvalid, problem)
+	}
+}
+
+// attempt has the store decide the checks. If only a rule with a Challenge refuses
+// them, the request may answer one, and is otherwise offered one. It reports whether
+// the verdict is on the request's own checks, so that waiting could change it.
+// Req is nil without HTTP.
+func (s *scratch) attempt(ctx context.Context, req *Request) (mayChange bool) {
+	cs, v := &s.checks, &s.verdict
+	v.decide(ctx, cs, req)
+	if req == nil || !v.refusedByOne() || cs.list[v.refuser].rule.Challenge == nil {
+		return true
+	}
+	passed, offer, problem := challenge(req, cs, v.refuser, s.resolver.client(req))
+	switch {
+	case problem != nil:
+		s.reject(ctx, req, problem)
+		return false
+	case offer != nil:
+		v.outcome = OutcomeChallenged
+		v.challenge = offer
+	case passed:
+		observeRule(ctx, cs, v, v.refuser, OutcomeSteppedUp)
+		cs.remove(v.refuser)
+		v.decide(ctx, cs, req)
+		if v.outcome == OutcomeAllowed {
+			v.outcome = OutcomeSteppedUp
+		}
+	}
+	return true
+}
+
+// wait is attempt for a caller that may wait for room: it tries again at each of its
+// turns, until the verdict is final. Prepare works the checks out anew.
+func (s *scratch) wait(ctx context.Context, req *Request, prepare func() (undecided bool, err error)) {
+	rv, cs, v := &s.resolver, &s.checks, &s.verdict
+	w := newWaiter(ctx, cs, v, rv.fairKey(cs, req))
+	defer w.leave() // a rule's function may panic during its turn
+
+	if w.findsLine() && !w.isRefusedOutright() {
+		w.joinUnasked(req)
+	} else {
+		mayChange := s.attempt(ctx, req)
+		if !mayChange || !w.joinIfWorthIt(req) {
+			w.holdFairSlots()
+			return
+		}
+	}
+	for w.awaitTurn() {
+		if w.checksAreOld() || rv.isOutdated(ctx) {
+			undecided, err := prepare()
+			if err != nil {
+				v.fail(err)
+			}
+			w.notePrepared()
+			if !undecided {
+				w.finish()
+				return
+			}
+		}
+		w.beginTurn()
+		mayChange := s.attempt(ctx, req)
+		if !mayChange || !w.rejoinIfWorthIt() {
+			w.finish()
+			return
+		}
+	}
+	if w.lacksAnswer() { // another rule may have a longer wait than the line's
+		cs.renew(stores.Check)
+		v.decide(ctx, cs, req)
+	}
+	w.turnAway()
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/stores/memstore"
 )
 
@@ -76,7 +76,7 @@ func TestNewNamesTheFieldAndTheMend(t *testing.T) {
 		{key(core.KeyFunc(nil)), "Rules[0].Key", "pass one"},
 		{key(core.Join()), "Rules[0].Key", "Global()"},
 		{key(core.Identity(core.IP(), same)), "Rules[0].Key", "Field("},
-		{key(core.Identity(keydef.Invalid[core.Key](errors.New("mine")), same)), "Rules[0].Key", "mine"},
+		{key(core.Identity(core.Key(keys.Invalid(errors.New("mine"))), same)), "Rules[0].Key", "mine"},
 	} {
 		_, err := core.New(c.config)
 		assert.ErrorContains(t, err, "throttle: Config."+c.field+": ")

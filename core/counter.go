@@ -1,16 +1,17 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/throttle/throttle/core/clientip"
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/guard"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/overrides"
 	"github.com/throttle/throttle/stores"
 )
@@ -22,8 +23,8 @@ import (
 type Counter struct {
 	limiter *Limiter
 	rule    *rule
-	subject keyid.Subject
-	key     []byte // nil in one that an observer may keep
+	subject keys.Subject
+	key     keys.Bytes // nil in one that an observer may keep
 	label   string
 	limit   Limit
 	cost    int
@@ -63,35 +64,31 @@ func (set *ruleSet) counterNamed(rule string, key []string, client netip.Addr) C
 	return set.counter(r, key, client)
 }
 
-func (set *ruleSet) counter(r *rule, key []string, client netip.Addr) Counter {
-	bytes, err := r.keyFromText(key, client)
-	limit, skipped := r.Limit, errors.Is(err, errRuleSkipped)
-	if skipped {
-		limit = Unlimited()
+// counter names a key by its texts. Anonymous stands in for those that are empty, if it is valid.
+func (set *ruleSet) counter(r *rule, texts []string, anonymous netip.Addr) Counter {
+	c := Counter{limiter: set.limiter, rule: r, limit: r.Limit, cost: 1}
+	var err error
+	c.key, err = r.Key.inner().FromTexts(r.Name, texts, anonymous)
+	if errors.Is(err, keys.ErrSkipped) {
+		c.skipped = true
+		c.limit = Unlimited()
 	} else if err != nil {
-		return Counter{err: err}
+		return Counter{err: publicError(err)}
 	}
-	for i := range r.parts {
-		if part := &r.parts[i]; part.read == nil {
-			if addr, ok := part.parseAddress(key[i]); ok {
-				client = addr
-			}
-		}
-	}
-	l := set.limiter
-	s := l.borrowScratch()
-	defer l.returnScratch(s)
-	return Counter{
-		limiter: l, rule: r, subject: s.checks.hasher.Subject(&r.space, bytes), key: bytes, limit: limit, cost: 1,
-		client: client, skipped: skipped,
-	}
+	c.client = cmp.Or(r.Key.inner().AddressIn(texts), anonymous)
+	s := c.limiter.borrowScratch()
+	defer c.limiter.returnScratch(s)
+	c.subject = s.resolver.hasher.Subject(&r.space, c.key)
+	return c
 }
 
 // appendCounters appends key's counter under each rule without Routes. A shadow
 // rule that can't take the key is left out.
 func (set *ruleSet) appendCounters(counters []Counter, key []string) []Counter {
 	if len(set.unrouted) == 0 {
-		return append(counters, Counter{err: errors.New("throttle: every rule has Routes, and a key alone has no route; name a rule with Limiter.Counter")})
+		err := errors.New("throttle: every rule has Routes, and a key alone has no route; " +
+			"name a rule with Limiter.Counter")
+		return append(counters, Counter{err: err})
 	}
 	for _, r := range set.unrouted {
 		if len(r.parts) == 0 {
@@ -128,10 +125,31 @@ func (c Counter) under(set *ruleSet) Counter {
 		c.limit = r.Limit
 	}
 	// Only the rule that made the key knows which of its parts may be shown.
-	if !slices.EqualFunc(c.rule.parts, r.parts, func(a, b keyPart) bool { return a.public == b.public && a.Signature() == b.Signature() }) {
-		c.label, c.key = c.String(), nil
+	if !c.rule.Key.inner().ShowsLike(r.Key.inner()) {
+		c = c.withoutText()
 	}
 	c.rule = r
+	return c
+}
+
+// updated returns counters from before an update as they are under set. One is left
+// out if its rule is gone.
+func (set *ruleSet) updated(counters []Counter) (now []Counter) {
+	for _, c := range counters {
+		if c.validate() != nil || c.limiter != set.limiter {
+			return counters // for resolveCounters to say what is wrong
+		}
+		if current := c.under(set); current.err == nil {
+			now = append(now, current)
+		}
+	}
+	return now
+}
+
+// withoutText returns c with a label in place of its key, which may hold a secret.
+func (c Counter) withoutText() Counter {
+	c.label = c.String()
+	c.key = nil
 	return c
 }
 
@@ -156,10 +174,7 @@ func (c Counter) String() string {
 	if c.label != "" || c.limiter == nil {
 		return c.label
 	}
-	return keyid.Describe(c.key, func(i int) bool {
-		part := &c.rule.parts[i]
-		return part.public && !part.anyText && (!part.IsIdentity() || !keyid.IsSecret(c.key, i))
-	}, "#"+c.Fingerprint())
+	return c.rule.Key.inner().Describe(c.key, "#"+c.Fingerprint())
 }
 
 // Fingerprint returns twelve hex digits that stand for the rule and key. They are
@@ -174,10 +189,10 @@ func (c *Counter) validateName() error {
 }
 
 func (c *Counter) validate() error {
-	switch err := c.validateName(); {
-	case err != nil:
+	if err := c.validateName(); err != nil {
 		return err
-	case c.limit == Limit{} && c.rule.LimitFunc != nil:
+	}
+	if c.limit == (Limit{}) && c.rule.LimitFunc != nil {
 		return fmt.Errorf("throttle: rule %q has a LimitFunc; give the key's limit with Counter.WithLimit", c.rule.Name)
 	}
 	if err := errors.Join(c.limit.Validate(), validateCost(c.cost)); err != nil {
@@ -194,21 +209,30 @@ func (c Counter) Peek(ctx context.Context) (Quota, error) {
 	if err := c.validate(); err != nil {
 		return Quota{}, err
 	}
-	limit, ban := c.inForce(ctx)
+	set := c.limiter.rules.Load()
+	all, err := set.currentOverrides(ctx)
+	if err != nil {
+		return Quota{}, err
+	}
+	override, ban := c.findOverride(all)
+	limit := c.limitUnder(override)
 	quota := Quota{Rule: c.rule.Name, Limit: limit, Remaining: math.MaxInt}
 	if !isUnlimited(limit) {
 		op := c.op(stores.Peek, limit)
-		var err error
-		if op.Result, err = c.limiter.rules.Load().store.Apply(ctx, op); err != nil {
+		op.Result, err = set.store.Apply(ctx, op)
+		if err != nil {
 			return Quota{}, err
 		}
-		if end, first := endsFirst(c.limiter.overrides.Known().Find(overrides.SubjectKey(c.subject)), &op.Result); first {
-			op.Result.RetryAfter = waitUnder(c.limit, c.subject, &op, end)
+		quota = newQuota(c.rule.Name, limit, &op.Result)
+		if guard.Refuses(&op) {
+			left, _ := endsFirst(override, &op.Result)
+			quota.RetryAfter = waitOf(&op, &outlook{overrideLeft: left, usual: c.limit}).told
 		}
-		quota = newQuota(c.rule, limit, &op.Result)
 	}
 	if ban != nil {
-		quota.Remaining, quota.RetryAfter, quota.Reset = 0, ban.RetryAfter, time.Now().Add(ban.RetryAfter)
+		quota.Remaining = 0
+		quota.RetryAfter = banWait(ban)
+		quota.Reset = time.Now().Add(quota.RetryAfter)
 	}
 	return quota, nil
 }
@@ -225,11 +249,13 @@ func (c Counter) Reset(ctx context.Context) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	limit, _ := c.inForce(ctx)
-	var usual, inForce stores.ID
-	c.subject.SetID(&usual, c.limit)
-	c.subject.SetID(&inForce, limit)
-	if usual != inForce { // the count that is in force goes last, so that a failure leaves it
+	all, err := c.limiter.rules.Load().currentOverrides(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", stores.ErrNotSent, err)
+	}
+	override, _ := c.findOverride(all)
+	limit := c.limitUnder(override)
+	if !keys.ShareCounter(c.limit, limit) { // the count that is in force goes last, so that a failure leaves it
 		if err := c.reset(ctx, c.limit); err != nil {
 			return err
 		}
@@ -244,13 +270,19 @@ func (c *Counter) reset(ctx context.Context, limit Limit) (err error) {
 	return err
 }
 
-// inForce returns the limit that a Charge would meet, and its ban if it has one.
-func (c *Counter) inForce(ctx context.Context) (limit Limit, ban *Problem) {
-	s := c.limiter.borrowScratch()
-	defer c.limiter.returnScratch(s)
-	s.checks.loadOverrides(ctx)
-	limit = s.checks.counterLimit(c)
-	return limit, s.checks.ban
+// findOverride returns the entry that gives the key another limit, and the longest of its bans.
+func (c *Counter) findOverride(all *overrides.Snapshot) (override, ban *overrides.Entry) {
+	if !c.skipped {
+		override, ban = findOverride(all, c.rule, c.subject)
+	}
+	return override, longerBan(all.NetworkBan(c.client), ban)
+}
+
+func (c *Counter) limitUnder(override *overrides.Entry) Limit {
+	if override == nil {
+		return c.limit
+	}
+	return override.Limit
 }
 
 func (c *Counter) op(verb stores.Verb, limit Limit) stores.Op {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/internal/testkit/plain"
 	"github.com/throttle/throttle/internal/testkit/remote"
 )
@@ -172,7 +172,7 @@ func TestCounterShowsNoSecret(t *testing.T) {
 	assert.Equal(t, "free-co, #"+counter.Fingerprint()+", 2001:db8::/64", counter.String())
 	assert.Equal(t, counter.Fingerprint(), a.Counter("mixed", "free-co", "sk-123", "2001:db8::/64").Fingerprint())
 	assert.Equal(t, strings.Repeat("界", 33)+"…", a.Counter("long", strings.Repeat("界", 500)).String())
-	assert.Equal(t, []string{"Query tenant", "Header X-Key", "IP"}, keydef.Labels(a.Rules()[0].Key))
+	assert.Equal(t, []string{"Query tenant", "Header X-Key", "IP"}, keys.Key(a.Rules()[0].Key).Labels())
 }
 
 func TestLeaseIsRenewedUntilReleased(t *testing.T) {

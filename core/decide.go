@@ -2,53 +2,65 @@ package core
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/throttle/throttle/core/internal/guard"
+	"github.com/throttle/throttle/core/internal/overrides"
+	"github.com/throttle/throttle/core/internal/provisional"
 	"github.com/throttle/throttle/core/internal/waitq"
 	"github.com/throttle/throttle/stores"
 )
 
-// A verdict is what became of a request's checks.
+// A verdict is what became of a request. It names checks by their index.
 type verdict struct {
-	*checks
 	outcome Outcome
-	// refuser is the check with the longest wait, if the request is refused.
+	// answered says that the checks' ops hold the store's results.
+	answered bool
+
+	// waits has one for each check of a request that is refused, and refuser is the longest.
+	waits   []wait
 	refuser int
-	// partial says that only the rules by address were asked, so the checks must admit nothing.
-	partial bool
-	// problem is the answer to a request that is invalid, banned or has failed, and
-	// err is set if the store was the cause.
-	problem *Problem
-	err     error
 	// challenge is what a challenged client needs.
 	challenge map[string]string
-	// shortened has the store's own waits, where a refund may end them sooner.
-	shortened []shortenedWait
-	// holds are a passing request's Global slots under a Queue, until its admission takes them.
-	holds []waitq.Hold
 
-	// The rest is set if the request has waited, or was turned away from a line.
+	// problem is the answer to a request that is invalid, banned or has failed. Its
+	// cause is in ban or err, if that was a ban or the store.
+	problem *Problem
+	ban     *overrides.Entry
+	err     error
+
+	// The admission of a request that passes takes these over. Provisional is empty, or
+	// has for each check the charge that the handler may refund, or nil.
+	provisional []*provisional.Charge
+	fairSlots   []waitq.Hold
+
+	// These are set if the request has waited, or was turned away from a line.
 	waitEnd WaitEnd
 	waited  time.Duration
 }
 
-type shortenedWait struct {
-	id   stores.ID
-	wait time.Duration
+func (v *verdict) reset(outcome Outcome) {
+	waits, provisional := v.waits[:0], v.provisional[:0]
+	*v = verdict{}
+	v.outcome = outcome
+	v.waits = waits
+	v.provisional = provisional
 }
 
-// conclude starts the verdict on cs afresh. It lies beside them, since handing
-// on a copy from step to step would show in every request's time.
-func (cs *checks) conclude(outcome Outcome) *verdict {
-	v := &cs.verdict
-	if v.checks == nil || v.problem != nil || v.challenge != nil || v.waitEnd != WaitNone {
-		*v = verdict{checks: cs}
-	}
-	v.outcome, v.partial = outcome, false
-	return v
+func (v *verdict) answerWith(outcome Outcome, problem *Problem) {
+	v.reset(outcome)
+	v.problem = problem
+}
+
+func (v *verdict) fail(err error) {
+	v.answerWith(OutcomeFailed, unavailable())
+	v.err = err
+}
+
+func (v *verdict) refuseBanned(set *ruleSet, ban *overrides.Entry) {
+	v.answerWith(OutcomeBanned, banned(set.ProblemType, banWait(ban)))
+	v.ban = ban
 }
 
 func (v *verdict) passes() bool {
@@ -59,63 +71,75 @@ func (v *verdict) refused() bool {
 	return v.outcome == OutcomeRefused || v.outcome == OutcomeChallenged
 }
 
+// refuses reports whether the ith check holds the request back.
+func (v *verdict) refuses(i int) bool { return i < len(v.waits) && v.waits[i].told > 0 }
+
+func (v *verdict) refusedByOne() bool {
+	for i := range v.waits {
+		if i != v.refuser && v.refuses(i) {
+			return false
+		}
+	}
+	return v.refused()
+}
+
 // retryAfter is 0 unless the request is refused or banned.
 func (v *verdict) retryAfter() time.Duration {
-	if v.outcome == OutcomeBanned {
+	switch {
+	case v.refused():
+		return v.waits[v.refuser].told
+	case v.outcome == OutcomeBanned:
 		return v.problem.RetryAfter
 	}
-	if !v.refused() {
-		return 0
-	}
-	return v.Ops[v.refuser].Result.RetryAfter
+	return 0
 }
 
-// decide is the one routine under Admit, Allow, Charge, Wait and WaitFor.
-// Req is nil without HTTP.
-func (l *Limiter) decide(ctx context.Context, cs *checks, req *Request) *verdict {
-	if cs.ban != nil {
-		return problemVerdict(cs, cs.ban)
+// standing returns the ith check's quota as the client is told it, or nil if that is
+// unknown. It may be the store's own result, so it is only for reading.
+func (v *verdict) standing(cs *checks, i int) *stores.Result {
+	var result *stores.Result
+	if op := &cs.Ops[i]; v.answered && guard.Judged(op) {
+		result = &op.Result
 	}
+	if v.refuses(i) {
+		return v.waits[i].standing(result)
+	}
+	return result
+}
+
+// decide has the store charge all the checks or none, in one call. Req is nil without HTTP.
+func (v *verdict) decide(ctx context.Context, cs *checks, req *Request) {
 	if len(cs.Ops) == 0 {
-		return cs.conclude(OutcomeAllowed)
+		v.reset(OutcomeAllowed)
+		return
 	}
-	v := l.charge(ctx, cs, req != nil)
-	if v.refused() && req != nil && cs.list[v.refuser].rule.Challenge != nil {
-		v = l.stepUp(req, v)
+	v.reset(OutcomeFailed)
+	if req != nil && cs.amendable {
+		v.askProvisionally(ctx, cs)
+	} else {
+		v.ask(ctx, cs)
 	}
-	if cs.overrides != nil && v.refused() {
-		v.allowForOverrideEnds(req)
+	if v.outcome == OutcomeRefused {
+		v.setWaits(cs, req)
 	}
-	return v
 }
 
-func problemVerdict(cs *checks, problem *Problem) *verdict {
-	v := cs.conclude(OutcomeInvalid)
-	v.problem = problem
-	if problem.Code == codeBanned {
-		v.outcome = OutcomeBanned
-	} else if problem.Status >= http.StatusInternalServerError {
-		v.outcome = OutcomeFailed
+// ask calls the store, and names the outcome.
+func (v *verdict) ask(ctx context.Context, cs *checks) {
+	err := callStore(ctx, cs)
+	switch {
+	case err == nil:
+		v.answered = true
+		v.outcome = outcomeOf(cs.Ops)
+	case slices.ContainsFunc(cs.Ops, func(op stores.Op) bool { return !op.Shadow }):
+		v.problem = unavailable()
+		v.err = err
+	default:
+		v.outcome = OutcomeUnchecked // shadows refuse nobody
 	}
-	return v
 }
 
-func (cs *checks) failure(err error) *verdict {
-	v := problemVerdict(cs, unavailable())
-	v.err = err
-	return v
-}
-
-// charge has the store take all the checks or none. A charge is provisional only
-// under middleware, where it is known when its request ends.
-func (l *Limiter) charge(ctx context.Context, cs *checks, middleware bool) *verdict {
-	if middleware && cs.followUp {
-		return l.chargeProvisionally(ctx, cs)
-	}
-	return cs.read(cs.ask(ctx))
-}
-
-func (cs *checks) ask(ctx context.Context) error {
+func callStore(ctx context.Context, cs *checks) error {
 	store := cs.set.store
 	if !cs.set.overshoots || !store.Shared() {
 		return store.Decide(ctx, &cs.Request)
@@ -127,77 +151,84 @@ func (cs *checks) ask(ctx context.Context) error {
 	return store.DecideAhead(ctx, &cs.Request, cs.allowances)
 }
 
-func (l *Limiter) chargeProvisionally(ctx context.Context, cs *checks) *verdict {
-	l.beginProvisional(cs)
-	decided := false
-	defer func() {
-		if !decided { // a hook or the store has panicked, and later refusals wait for these charges
-			l.resolveProvisional(cs.conclude(OutcomeFailed))
-		}
-	}()
-	v := cs.read(cs.ask(ctx))
-	decided = true
-	l.resolveProvisional(v)
-	return v
-}
-
-// read turns the store's results into a verdict.
-func (cs *checks) read(err error) *verdict {
-	v := cs.conclude(OutcomeAllowed)
-	if err != nil {
-		if slices.ContainsFunc(cs.Ops, func(op stores.Op) bool { return !op.Shadow }) {
-			return cs.failure(err)
-		}
-		for i := range cs.Ops { // shadows refuse nobody
-			cs.Ops[i].Result = stores.Result{Allowed: true}
+func outcomeOf(ops []stores.Op) Outcome {
+	anyJudged, anyMissed := false, false
+	for i := range ops {
+		switch op := &ops[i]; {
+		case guard.Refuses(op):
+			return OutcomeRefused
+		case guard.Judged(op):
+			anyJudged = true
+		case !op.Shadow:
+			anyMissed = true
 		}
 	}
-	judged, missed := false, false
+	if anyMissed || !anyJudged {
+		return OutcomeUnchecked
+	}
+	return OutcomeAllowed
+}
+
+// askProvisionally is ask under middleware, where it is known when a request ends.
+// Until then it lists the charges that may be refunded, for other refusals to see.
+func (v *verdict) askProvisionally(ctx context.Context, cs *checks) {
 	for i := range cs.Ops {
-		op := &cs.Ops[i]
-		if guard.Refuses(op) && op.Result.RetryAfter > v.retryAfter() {
-			v.outcome, v.refuser = OutcomeRefused, i
+		var charge *provisional.Charge
+		if op := &cs.Ops[i]; op.Verb == stores.Charge && op.Refundable && !op.Shadow && !guard.IsSlots(op.Limit) {
+			charge = cs.set.limiter.provisional.Begin(op.ID, op.Cost)
 		}
-		judged, missed = judged || guard.Judged(op), missed || !guard.Judged(op) && !op.Shadow
+		v.provisional = append(v.provisional, charge)
 	}
-	if !v.refused() && (missed || !judged) {
-		v.outcome = OutcomeUnchecked
-	}
-	return v
+	defer v.keepTakenCharges(cs) // also if a hook or the store panics, since refusals wait for this
+	v.ask(ctx, cs)
 }
 
-func (l *Limiter) beginProvisional(cs *checks) {
-	for i := range cs.Ops {
-		if op := &cs.Ops[i]; op.Refundable && !op.Shadow && !guard.IsSlots(op.Limit) {
-			cs.list[i].provisional = l.provisional.Begin(op.ID, op.Cost)
-		}
-	}
-}
-
-// resolveProvisional keeps listing the charges that were taken. In a refusal it
-// shortens each wait that a refund from a request in flight may end.
-func (l *Limiter) resolveProvisional(v *verdict) {
-	for i := range v.list {
-		switch ch := &v.list[i]; {
-		case ch.provisional == nil:
-		case v.passes() && v.Ops[i].Result.Receipt.Cost > 0:
-			ch.provisional.Admit(v.Ops[i].Result.Now)
+func (v *verdict) keepTakenCharges(cs *checks) {
+	for i, charge := range v.provisional {
+		switch result := &cs.Ops[i].Result; {
+		case charge == nil:
+		case v.passes() && result.Receipt.Cost > 0:
+			charge.Admit(result.Now)
 		default:
-			ch.provisional.End()
-			ch.provisional = nil
+			charge.End()
+			v.provisional[i] = nil
 		}
 	}
-	if !v.refused() {
-		return
-	}
-	v.shortened = v.shortened[:0]
-	for i := range v.Ops {
-		op := &v.Ops[i]
-		if guard.Refuses(op) && op.Refundable && op.Limit.CanFit(op.Cost) && op.Result.RetryAfter > time.Second &&
-			l.provisional.MayReturn(op.ID, op.Result.Now, max(op.Result.Used+max(op.Cost, 1)-op.Limit.Capacity(), 1)) {
-			v.shortened = append(v.shortened, shortenedWait{op.ID, v.set.store.FullWait(&v.Request, i)})
-			op.Result.RetryAfter = time.Second
+}
+
+func (v *verdict) setWaits(cs *checks, req *Request) {
+	for i := range cs.Ops {
+		v.waits = append(v.waits, wait{})
+		if op := &cs.Ops[i]; guard.Refuses(op) {
+			var o outlook
+			o.gather(cs, i, req)
+			v.waits[i] = waitOf(op, &o)
 		}
 	}
-	v.read(nil)
+	v.findRefuser()
+}
+
+func (v *verdict) findRefuser() {
+	v.refuser = 0
+	for i, w := range v.waits {
+		if w.told > v.waits[v.refuser].told {
+			v.refuser = i
+		}
+	}
+}
+
+// gather fills in what this instance knows of the ith check's refusal.
+func (o *outlook) gather(cs *checks, i int, req *Request) {
+	ch, op := &cs.list[i], &cs.Ops[i]
+	o.inOutage = cs.Down(i)
+	if req != nil && op.Refundable && op.Limit.CanFit(op.Cost) && op.Result.RetryAfter > shortestWait {
+		lacking := max(op.Result.Used+max(op.Cost, 1)-op.Limit.Capacity(), 1)
+		o.refundDue = cs.set.limiter.provisional.MayReturn(op.ID, op.Result.Now, lacking)
+	}
+	if left, ok := endsFirst(ch.override, &op.Result); ok {
+		if usual, err := ch.usualLimit(req); err == nil {
+			o.overrideLeft = left
+			o.usual = usual
+		}
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -95,7 +94,7 @@ func (d Decision) Refund() error {
 	if d.admission == nil {
 		return errNoDecision
 	}
-	return d.admission.giveBack(func(*rule) bool { return true }, false)
+	return d.admission.giveBack(anyRule, false)
 }
 
 // Release frees the request's Concurrent slots. Middleware does that itself.
@@ -106,25 +105,31 @@ func (d Decision) Release() {
 	}
 }
 
-// decision describes a verdict, and has a keep the charges of one that passes.
-func (v *verdict) decision(ctx context.Context, a *admission, withQuotas bool) Decision {
-	a.set, a.ctx = v.set, ctx
-	d := Decision{Allowed: v.passes(), RetryAfter: v.retryAfter(), admission: a}
-	if d.Allowed {
-		a.hold(v)
-	}
-	for i := range v.Ops {
-		if op := &v.Ops[i]; withQuotas && guard.Judged(op) && !op.Shadow {
-			d.Quotas = append(d.Quotas, newQuota(v.list[i].rule, op.Limit, &op.Result))
-		}
-	}
-	return d
+// newDecision describes the verdict on a call without HTTP.
+func newDecision(ctx context.Context, cs *checks, v *verdict) Decision {
+	a := new(admission)
+	a.begin(ctx, cs, v)
+	return Decision{Allowed: v.passes(), RetryAfter: v.retryAfter(), Quotas: quotasOf(cs, v), admission: a}
 }
 
-func newQuota(r *rule, limit Limit, result *stores.Result) Quota {
+func quotasOf(cs *checks, v *verdict) (quotas []Quota) {
+	for i := range cs.list {
+		r := cs.list[i].rule
+		if standing := v.standing(cs, i); standing != nil && !r.Shadow {
+			quotas = append(quotas, newQuota(r.Name, cs.Ops[i].Limit, standing))
+		}
+	}
+	return quotas
+}
+
+func newQuota(rule string, limit Limit, standing *stores.Result) Quota {
 	return Quota{
-		Rule: r.Name, Limit: limit, Used: int(min(result.Used, math.MaxInt)), BlockedFor: result.BlockedFor,
-		Remaining:  int(min(result.Remaining, math.MaxInt)),
-		RetryAfter: result.RetryAfter, Reset: time.UnixMicro(result.Now).Add(result.ResetAfter),
+		Rule:       rule,
+		Limit:      limit,
+		Used:       int(min(standing.Used, math.MaxInt)),
+		Remaining:  int(min(standing.Remaining, math.MaxInt)),
+		RetryAfter: standing.RetryAfter,
+		BlockedFor: standing.BlockedFor,
+		Reset:      time.UnixMicro(standing.Now).Add(standing.ResetAfter),
 	}
 }

@@ -43,14 +43,16 @@ type RouteFinder interface {
 }
 
 func (r *Request) endpoint() (endpoint Endpoint, visible bool) {
-	switch framework := r.framework.(type) {
+	framework, native := r.inner().Framework()
+	switch framework := framework.(type) {
 	case RouteFinder:
-		return framework.FindRoute(r.native)
+		return framework.FindRoute(native)
 	case nil:
-		path := r.http.Pattern[max(strings.IndexByte(r.http.Pattern, '/'), 0):]
-		return Endpoint{Method: r.http.Method, Path: path, Syntax: SyntaxServeMux}, path != ""
+		pattern := r.HTTP().Pattern
+		path := pattern[max(strings.IndexByte(pattern, '/'), 0):]
+		return Endpoint{Method: r.HTTP().Method, Path: path, Syntax: SyntaxServeMux}, path != ""
 	default:
-		return Endpoint{Method: r.http.Method, Path: framework.Route(r.native)}, true
+		return Endpoint{Method: r.HTTP().Method, Path: framework.Route(native)}, true
 	}
 }
 
@@ -79,7 +81,7 @@ func routesOf(router []Endpoint) []route.Route {
 func CheckRoutes(rules []Rule, router []Endpoint) error {
 	patterns, err := parseRoutes(rules)
 	if err != nil {
-		return fmt.Errorf("throttle: Config.%w", err)
+		return configError(err)
 	}
 	routes := routesOf(router)
 	var faults []error
@@ -104,7 +106,7 @@ func CheckRoutes(rules []Rule, router []Endpoint) error {
 func RulesFor(rules []Rule, endpoint Endpoint) ([]Rule, error) {
 	patterns, err := parseRoutes(rules)
 	if err != nil {
-		return nil, fmt.Errorf("throttle: Config.%w", err)
+		return nil, configError(err)
 	}
 	var met []Rule
 	r := endpoint.route()

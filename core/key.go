@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/throttle/throttle/core/internal/field"
 	"github.com/throttle/throttle/core/internal/forwarding"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
 // A Key says who a rule counts. The zero Key is IP().
@@ -19,13 +18,13 @@ import (
 // address, apart from all real values. The client picks the values of Header,
 // Query, Cookie, Param and Field, and gets a fresh quota with each new one, so
 // use those after authentication or beside an IP() rule.
-type Key keydef.Key[keyPart]
+type Key keys.Key
 
-func newKey(parts []keyPart, err error) Key { return keydef.New[Key](parts, err) }
+func (k Key) inner() keys.Key { return keys.Key(k) }
 
-func invalidKey(err error) Key { return keydef.Invalid[Key](err) }
+func keyOf(part keys.Part) Key { return Key(keys.New(part)) }
 
-func textKey(part keyPart) Key { return newKey([]keyPart{part}, nil) }
+func invalidKey(err error) Key { return Key(keys.Invalid(err)) }
 
 // IP counts by client address: an IPv4 address, or an IPv6 /64.
 func IP() Key { return IPPrefix(32, 64) }
@@ -35,7 +34,7 @@ func IPPrefix(v4, v6 int) Key {
 	if v4 < 1 || v4 > 32 || v6 < 1 || v6 > 128 {
 		return invalidKey(fmt.Errorf("IPPrefix(%d, %d) is out of range; use 1 to 32 and 1 to 128, or Global()", v4, v6))
 	}
-	return newKey([]keyPart{{label: "IP", v4: v4, v6: v6, public: true}}, nil)
+	return keyOf(keys.Part{Kind: keys.Address, V4: v4, V6: v6, Public: true})
 }
 
 // Header counts by a request header. Lines that differ get 400.
@@ -44,41 +43,17 @@ func Header(name string) Key {
 	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }) {
 		return invalidKey(fmt.Errorf(`Header(%q) names no header; use a name such as "X-API-Key"`, name))
 	}
-	part := keyPart{label: "Header " + name, source: "header " + name, header: name, tidy: strings.TrimSpace}
-	part.read = readAll(func(r Request, _ int64) ([]string, error) { return r.http.Header[name], nil })
-	switch name {
-	case "Authorization", "Proxy-Authorization":
-		part.tidy = tidyCredentials
-	case "Host": // net/http moves it out of the header
-		part.tidy, part.public = tidyHost, true
-		part.read = readOne(func(r Request) (string, error) { return r.http.Host, nil })
-	}
-	return textKey(part)
+	return keyOf(keys.Part{Kind: keys.Header, Name: name, Public: name == "Host"})
 }
 
 // Query counts by a query parameter. Repeated values that differ get 400.
-func Query(name string) Key {
-	return namedKey("Query", name, "query parameter", readAll(func(r Request, _ int64) ([]string, error) {
-		return r.http.URL.Query()[name], nil
-	}))
-}
+func Query(name string) Key { return namedKey(keys.Query, name) }
 
 // Cookie counts by a cookie. Repeated values that differ get 400.
-func Cookie(name string) Key {
-	key := namedKey("Cookie", name, "cookie", readAll(func(r Request, _ int64) ([]string, error) {
-		var values []string
-		for _, cookie := range r.http.CookiesNamed(name) {
-			values = append(values, cookie.Value)
-		}
-		return values, nil
-	}))
-	return key.mapText(func(part *keyPart) { part.tidy = tidyCookie })
-}
+func Cookie(name string) Key { return namedKey(keys.Cookie, name) }
 
 // Param counts by a path parameter, percent-decoded once.
-func Param(name string) Key {
-	return namedKey("Param", name, "path parameter", readOne(func(r Request) (string, error) { return r.Param(name), nil }))
-}
+func Param(name string) Key { return namedKey(keys.Param, name) }
 
 // Field counts by a value in the query or in a form, multipart or JSON body,
 // where dots in name reach into nested objects. It counts the value that the
@@ -89,18 +64,21 @@ func Field(name string) Key {
 	if err := field.CheckName(name); err != nil {
 		return invalidKey(err)
 	}
-	return namedKey("Field", name, "field", readAll(func(r Request, maxBody int64) ([]string, error) {
-		values, err := field.Values(r.http, name, maxBody)
-		return values, bodyError(err)
-	})).mapText(func(part *keyPart) { part.readsBody = true })
+	return namedKey(keys.Field, name)
 }
 
-func namedKey(kind, name, place string, read reader) Key {
+func namedKey(kind keys.Kind, name string) Key {
 	if name == "" || name != strings.TrimSpace(name) {
-		return invalidKey(fmt.Errorf("%s(%q) has an empty name, or spaces around it; give the name alone", kind, name))
+		return invalidKey(fmt.Errorf("%v(%q) has an empty name, or spaces around it; give the name alone", kind, name))
 	}
-	return textKey(keyPart{label: kind + " " + name, source: place + " " + name, read: read, tidy: strings.TrimSpace, bindable: true})
+	return keyOf(keys.Part{Kind: kind, Name: name})
 }
+
+// BasicAuth counts by the user name in Basic authentication, and never by the
+// password. To limit guesses, wrap it in ident.Username. A request that has no
+// such name then skips the rule, so that it gets the handler's 401 and the
+// browser asks for credentials.
+func BasicAuth() Key { return keyOf(keys.Part{Kind: keys.BasicAuth}) }
 
 // Value counts by what earlier middleware has stored under key: with c.Set on
 // Gin and Echo, or in the request's context. That may be any string or integer
@@ -109,32 +87,18 @@ func namedKey(kind, name, place string, read reader) Key {
 // value stand for a guest, and count as missing.
 func Value(key any) Key {
 	if key == nil || !reflect.ValueOf(key).Comparable() {
-		return invalidKey(fmt.Errorf("Value(%T) can't be a context key; use the one that your middleware stores under", key))
+		err := fmt.Errorf("Value(%T) can't be a context key; use the one that your middleware stores under", key)
+		return invalidKey(err)
 	}
-	name := fmt.Sprintf("%T", key)
-	if v := reflect.ValueOf(key); v.Kind() == reflect.String {
-		name = v.String()
-	}
-	return textKey(keyPart{
-		label: "Value " + name,
-		read:  readOne(func(r Request) (string, error) { return valueText(r.Value(key)) }),
-		hint:  "Value(" + name + ") was missing or zero; if that isn't an anonymous caller, mount the limiter after authentication, and give Value the very key (of the same type) that the value is stored under",
-	})
+	return keyOf(keys.ValuePart(key))
 }
 
 // Route counts by the route's pattern, never the raw path. Unknown paths have no
 // pattern, so a client's requests to them share one count.
-func Route() Key {
-	return textKey(keyPart{
-		label:  "Route",
-		read:   readOne(func(r Request) (string, error) { return r.route(), nil }),
-		hint:   "Route() was missing; if that isn't an unknown path, mount the limiter after routing",
-		public: true,
-	})
-}
+func Route() Key { return keyOf(keys.Part{Kind: keys.Route, Public: true}) }
 
 // Global counts all requests together.
-func Global() Key { return newKey([]keyPart{}, nil) }
+func Global() Key { return Key(keys.New()) }
 
 // KeyFunc counts by what f returns. Its error is a logged 500, unless it comes
 // from [BadRequest].
@@ -142,27 +106,26 @@ func KeyFunc(f func(Request) (string, error)) Key {
 	if f == nil {
 		return invalidKey(errors.New("KeyFunc(nil) has no function; pass one"))
 	}
-	return textKey(keyPart{label: "KeyFunc", read: readOne(f)})
+	return keyOf(keys.FuncPart(keys.Func, "", func(r keys.Request) (string, error) { return f(Request(r)) }))
 }
 
 // Join counts each combination of its keys apart. Where one is missing, the
 // address stands in for that one alone.
-func Join(keys ...Key) Key {
-	if len(keys) == 0 {
+func Join(key ...Key) Key {
+	if len(key) == 0 {
 		return invalidKey(errors.New("Join() has no keys; pass some, or use Global()"))
 	}
-	parts := []keyPart{}
-	var err error
-	for _, key := range keys {
-		parts, err = append(parts, key.orIP()...), errors.Join(err, keydef.Err(key))
+	all := make([]keys.Key, len(key))
+	for i := range key {
+		all[i] = key[i].inner()
 	}
-	return newKey(parts, err)
+	return Key(keys.Join(all...))
 }
 
 // Public marks key's values as fit for an operator to read, as a tenant's name is
 // and an API key isn't. Addresses, routes and identities are public already; all
 // else is shown only as a fingerprint. Stores hold digests either way.
-func Public(key Key) Key { return key.mapText(func(part *keyPart) { part.public = true }) }
+func Public(key Key) Key { return Key(key.inner().Public()) }
 
 // Identity is for keys that name an account, like those of package ident. Each
 // value goes through canonical, whose error becomes a 400 with the error's text.
@@ -170,48 +133,17 @@ func Public(key Key) Key { return key.mapText(func(part *keyPart) { part.public 
 // account's limit, but a GET, HEAD or OPTIONS without a body just skips the rule,
 // as does any request without the name that [BasicAuth] reads.
 func Identity(key Key, canonical func(string) (string, error)) Key {
-	if keydef.Err(key) == nil && (canonical == nil || !slices.ContainsFunc(keydef.Parts(key), func(part keyPart) bool { return part.read != nil })) {
-		return invalidKey(errors.New(`an identity needs a function and a key that reads text, such as Field("username")`))
-	}
-	return key.mapText(func(part *keyPart) {
-		inner := part.canonical
-		part.canonical, part.identity, part.public = canonical, new(identity), true
-		if inner != nil {
-			part.canonical = func(text string) (string, error) {
-				text, err := inner(text)
-				if err != nil {
-					return "", err
-				}
-				return canonical(text)
-			}
-		}
-	})
-}
-
-func (k Key) mapText(change func(*keyPart)) Key {
-	parts := slices.Clone(keydef.Parts(k))
-	for i := range parts {
-		if parts[i].read != nil {
-			change(&parts[i])
-		}
-	}
-	return newKey(parts, keydef.Err(k))
-}
-
-func (k Key) orIP() []keyPart {
-	if parts := keydef.Parts(k); parts != nil {
-		return parts
-	}
-	parts := keydef.Parts(IP())
-	parts[0].anyText = true
-	return parts
+	return Key(key.inner().Identity(keys.NewSpelling(canonical)))
 }
 
 func (k Key) validate(proxies Proxies) error {
-	for _, part := range keydef.Parts(k) {
-		if part.header != "" && (forwarding.IsHeader(part.header) || strings.EqualFold(part.header, strings.TrimSpace(proxies.Header))) {
-			return fmt.Errorf("any client can forge Header(%q); use IP() and set Config.Proxies", part.header)
+	for _, part := range k.inner().Parts() {
+		if part.Kind != keys.Header {
+			continue
+		}
+		if forwarding.IsHeader(part.Name) || strings.EqualFold(part.Name, strings.TrimSpace(proxies.Header)) {
+			return fmt.Errorf("any client can forge Header(%q); use IP() and set Config.Proxies", part.Name)
 		}
 	}
-	return keydef.Err(k)
+	return k.inner().Err()
 }

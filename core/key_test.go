@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/internal/testkit/remote"
 )
 
@@ -101,7 +101,7 @@ func TestSpellingsOfOneInteger(t *testing.T) {
 			r.SetPathValue("id", id)
 			statuses = append(statuses, a.serve(r).Code)
 		}
-		assert.Equal(t, []int{200, 429, 429, 429, 200}, statuses, keydef.Labels(key))
+		assert.Equal(t, []int{200, 429, 429, 429, 200}, statuses, keys.Key(key).Labels())
 	}
 }
 

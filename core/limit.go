@@ -62,3 +62,5 @@ func Unlimited() Limit { return stores.Unlimited() }
 //
 // A Limit is also a TextMarshaler and a TextUnmarshaler, for JSON, YAML and flag.TextVar.
 func ParseLimit(text string) (Limit, error) { return stores.ParseLimit(text) }
+
+func isUnlimited(limit Limit) bool { return limit.Algorithm() == stores.AlgorithmUnlimited }

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/core/internal/overrides"
 	"github.com/throttle/throttle/core/internal/provisional"
+	"github.com/throttle/throttle/core/internal/waitq"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/memstore"
 )
@@ -23,22 +23,52 @@ type Limiter struct {
 	store     stores.Store
 	overrides *overrides.Set
 	updating  sync.Mutex
-	// observed is closed once hooks is complete.
-	observed    chan struct{}
-	hooks       []Hooks
+
 	provisional provisional.Set
-	waiting     waiting
+	lines       waitq.Lines
 	scratches   sync.Pool
 }
 
 // New returns a limiter for config, or an error that names the wrong field and
 // how to mend it.
 func New(config Config) (*Limiter, error) {
-	l, err := newLimiter(config)
+	set, err := newRuleSet(config)
 	if err != nil {
-		return nil, fmt.Errorf("throttle: Config.%w", err)
+		return nil, err
+	}
+	l := &Limiter{store: config.Store}
+	l.scratches.New = l.newScratch
+	if l.store == nil {
+		l.store = memstore.New(memstore.Options{})
+	}
+	if memory, ok := l.store.(*memstore.Store); ok {
+		l.overrides = overrides.InMemory(memory, set.Name)
+	} else {
+		l.overrides = overrides.InStore(set.Name, set.Secret)
+	}
+	set.limiter = l
+	set.Observers = slices.Clone(config.Observers)
+	set.store = guard.NewClient(l.store, set.storeOptions())
+	l.rules.Store(set)
+	if len(set.Observers) > 0 {
+		l.attach(set.Observers)
 	}
 	return l, nil
+}
+
+// attach puts the observers' hooks in force once it has them all. Until then the
+// limiter works without any, so that an observer can use it.
+func (l *Limiter) attach(observers []Observer) {
+	var hooks []Hooks
+	for _, observer := range observers {
+		hooks = append(hooks, observer.Observe(l))
+	}
+	l.updating.Lock()
+	defer l.updating.Unlock()
+	set := *l.rules.Load()
+	set.hooks = hooks
+	set.store = set.store.With(set.storeOptions())
+	l.rules.Store(&set)
 }
 
 // MustNew is like [New] but panics on a wrong config.
@@ -60,42 +90,109 @@ func PerIP(n int, per time.Duration, trustedProxies ...string) *Limiter {
 	})
 }
 
-func newLimiter(config Config) (*Limiter, error) {
-	l := &Limiter{observed: make(chan struct{})}
-	defer close(l.observed)
-	set, err := newRuleSet(l, config, nil)
+// Update replaces the limiter's Config at once, or returns an error and changes
+// nothing. Name, Store, Secret and Observers stay as [New] got them.
+//
+// A rule keeps its counts, blocks and slots if its name, key, algorithm and period
+// stay the same. A request in flight settles against the rules that charged it.
+func (l *Limiter) Update(config Config) error {
+	l.updating.Lock()
+	defer l.updating.Unlock()
+	old := l.rules.Load()
+	config.Name = old.Name
+	config.Store = old.Store
+	config.Secret = old.Secret
+	config.Observers = old.Observers
+	set, err := newRuleSet(config)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	set.Observers = slices.Clone(config.Observers)
-	if l.store = config.Store; l.store == nil {
-		l.store = memstore.New(memstore.Options{})
+	set.inherit(old)
+	set.limiter = l
+	set.hooks = old.hooks
+	set.store = old.store.With(set.storeOptions())
+	for _, hooks := range set.hooks {
+		if hooks.Updated != nil {
+			hooks.Updated(slices.Clone(set.Rules))
+		}
 	}
-	if memory, ok := l.store.(*memstore.Store); ok {
-		l.overrides = overrides.InMemory(memory, set.Name)
-	} else {
-		l.overrides = overrides.InStore(set.Name, set.Secret)
-	}
-	set.store = guard.NewClient(l.store, l.storeOptions(set))
 	l.rules.Store(set)
-	l.scratches.New = l.newScratch
-	for _, observer := range config.Observers {
-		l.hooks = append(l.hooks, observer.Observe(l))
-	}
-	return l, nil
+	l.warnOfStrandedOverrides(old, set)
+	return nil
 }
 
-func (l *Limiter) storeOptions(set *ruleSet) guard.Options {
-	options := guard.Options{
-		Timeout: set.StoreTimeout, Mode: guardModes[set.Outage], MaxBytes: set.FallbackMaxBytes, Name: set.Name, Logger: set.Logger,
+// warnOfStrandedOverrides tells of bans that renaming their rule has lifted.
+func (l *Limiter) warnOfStrandedOverrides(old, set *ruleSet) {
+	stranded := map[string]int{}
+	for _, e := range l.overrides.Known().InForce(time.Now().UnixMicro()) {
+		if old.byName[e.Rule] != nil && set.byName[e.Rule] == nil {
+			stranded[e.Rule]++
+		}
 	}
-	if len(set.Observers) > 0 {
-		options.OnCall, options.OnOutage = l.observeStoreCall, l.observeOutage
+	const message = "throttle: a rule is gone, so its overrides and bans have no effect; " +
+		"set them again under its new name"
+	for rule, n := range stranded {
+		set.logger().Warn(message, "rule", rule, "entries", n)
 	}
-	return options
 }
 
-var guardModes = map[Outage]guard.Mode{OutageFallBack: guard.FallBack, OutageRefuse: guard.Refuse, OutageAdmit: guard.Admit}
+// Name returns the limiter's Config.Name.
+func (l *Limiter) Name() string { return l.rules.Load().Name }
+
+// Store returns Config.Store, or else the limiter's private store in memory.
+func (l *Limiter) Store() stores.Store { return l.store }
+
+// Rules returns a copy of the limiter's rules, with their names filled in, and
+// after them one for each of their Networks.
+func (l *Limiter) Rules() []Rule { return slices.Clone(l.rules.Load().Rules) }
+
+// Health is the state of a limiter and its store, as this instance sees it.
+type Health struct {
+	// Shared is false for a store in memory.
+	Shared bool
+	// Down lists the failing nodes of a shared store. A lone node is "".
+	Down []string
+	// Memory describes the store in memory, or else what this process remembers of
+	// a shared store. Like the counts below, that is one for all its limiters.
+	Memory memstore.Stats
+	// Unsent counts the changes that wait for a shared store to be back, and
+	// Dropped those that there was no room to keep, or whose call failed.
+	Unsent  int
+	Dropped uint64
+	// Waiting counts the requests, and the calls of Wait and WaitFor, that wait for
+	// room under this limiter on this instance.
+	Waiting int
+	// ProxyWarning names the setting to check while many visitors seem to reach the
+	// limiter as one address. Otherwise it is empty.
+	ProxyWarning string
+}
+
+// Health returns the limiter's state, without calling its store.
+func (l *Limiter) Health() Health {
+	set := l.rules.Load()
+	status := set.store.Status()
+	return Health{
+		Shared:       set.store.Shared(),
+		Down:         status.Down,
+		Memory:       status.Memory,
+		Unsent:       status.Unsent,
+		Dropped:      status.Dropped,
+		Waiting:      l.lines.Len(),
+		ProxyWarning: set.settings.Watch.Warning(),
+	}
+}
+
+// Check tries the limiter's store and returns what is wrong with it: a server that
+// can't be reached, a missing permission or table, an eviction policy that drops
+// counters, or a clock that is over a minute off. Call it at start-up. A fault that
+// won't pass by itself wraps stores.ErrMisconfigured and says what to change.
+//
+// Unknown lists what Check couldn't find out, such as a setting that the store's user
+// may not read. That is no fault. Check writes one short-lived counter to each server,
+// changes nobody's quota, and starts no outage. A store in memory always passes.
+func (l *Limiter) Check(ctx context.Context) (unknown []string, err error) {
+	return l.rules.Load().store.Examine(ctx)
+}
 
 // Flush waits until the shared store has the changes that this instance couldn't
 // send during an outage, and the charges that it has admitted under an Overshoot, or

@@ -2,12 +2,9 @@ package core
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/memstore"
 )
 
 // An Observer watches limiters. List it in Config.Observers.
@@ -64,7 +61,10 @@ const (
 
 // String returns the outcome's name in lower case, such as "stepped_up".
 func (o Outcome) String() string {
-	return [...]string{"allowed", "refused", "challenged", "stepped_up", "unchecked", "invalid", "failed", "banned", "unknown"}[min(o, OutcomeBanned+1)]
+	names := [...]string{
+		"allowed", "refused", "challenged", "stepped_up", "unchecked", "invalid", "failed", "banned", "unknown",
+	}
+	return names[min(int(o), len(names)-1)]
 }
 
 // A WaitEnd says why a request left the line in which it waited for room, or why it
@@ -92,7 +92,10 @@ const (
 
 // String returns the name in lower case and without "Wait", such as "timed_out".
 func (e WaitEnd) String() string {
-	return [...]string{"none", "passed", "too_long", "timed_out", "canceled", "full", "displaced", "refused", "unknown"}[min(e, WaitRefused+1)]
+	names := [...]string{
+		"none", "passed", "too_long", "timed_out", "canceled", "full", "displaced", "refused", "unknown",
+	}
+	return names[min(int(e), len(names)-1)]
 }
 
 // A RequestEvent is a limiter's answer to one request. One that waits has a single
@@ -109,17 +112,19 @@ type RequestEvent struct {
 	Waited  time.Duration
 	WaitEnd WaitEnd
 
+	checks  *checks
 	verdict *verdict
 }
 
 // Rules yields the events that [Hooks.Rule] gets for this decision, but for that of
 // a rule passed by a challenge. Range over it only during the hook.
 func (e RequestEvent) Rules(yield func(RuleEvent) bool) {
-	if e.verdict == nil {
+	if e.checks == nil {
 		return
 	}
-	for i := range e.verdict.Ops {
-		if outcome, ok := e.verdict.ruleOutcome(i); ok && !yield(e.verdict.ruleEvent(e.Context, i, outcome)) {
+	for i := range e.checks.list {
+		outcome, ok := ruleOutcome(e.checks, e.verdict, i)
+		if ok && !yield(newRuleEvent(e.Context, e.checks, e.verdict, i, outcome)) {
 			return
 		}
 	}
@@ -131,9 +136,9 @@ func (e RequestEvent) DecidingRule() (deciding RuleEvent, ok bool) {
 	for rule := range e.Rules {
 		switch {
 		case rule.Shadow:
-		case rule.RuleName == e.RuleName && rule.op == &e.verdict.Ops[e.verdict.refuser]:
+		case e.verdict.refused() && rule.index == e.verdict.refuser:
 			return rule, true
-		case !ok || rule.op.Result.Remaining < deciding.op.Result.Remaining:
+		case !ok || rule.standing().Remaining < deciding.standing().Remaining:
 			deciding, ok = rule, true
 		}
 	}
@@ -146,7 +151,7 @@ func (e RequestEvent) Ban() (ban OverrideEntry, ok bool) {
 	if e.Outcome != OutcomeBanned || e.verdict == nil || e.verdict.ban == nil {
 		return ban, false
 	}
-	return newOverrideEntry(e.verdict.banEntry), true
+	return newOverrideEntry(e.verdict.ban), true
 }
 
 // A RuleEvent is one rule's part in a decision. It is valid only during the hook.
@@ -167,139 +172,129 @@ type RuleEvent struct {
 	// Cost is what the request asked of the rule.
 	Cost int
 
-	limiter *Limiter
-	check   *check
-	op      *stores.Op
+	checks  *checks
+	verdict *verdict
+	index   int
 }
 
+func (e *RuleEvent) standing() *stores.Result { return e.verdict.standing(e.checks, e.index) }
+
 // Quota returns the key's standing under the rule, after the charge if there was one.
-func (e RuleEvent) Quota() Quota { return newQuota(e.check.rule, e.Limit, &e.op.Result) }
+func (e RuleEvent) Quota() Quota { return newQuota(e.RuleName, e.Limit, e.standing()) }
 
 // Counter returns the event's counter, which may be kept. It is small whatever
 // the key, and holds no secret. It allocates.
 func (e RuleEvent) Counter() Counter {
-	c := Counter{limiter: e.limiter, rule: e.check.rule, subject: e.check.subject, key: e.check.key, limit: e.Limit, cost: 1}
-	if c.key != nil || len(c.rule.parts) == 0 {
-		c.label = c.String()
-	} else {
-		c.label = "#" + c.Fingerprint() // charged by way of a kept Counter
+	ch := &e.checks.list[e.index]
+	c := Counter{
+		limiter: e.checks.set.limiter,
+		rule:    ch.rule,
+		subject: ch.subject,
+		key:     ch.key,
+		limit:   e.Limit,
+		cost:    1,
 	}
-	c.key = nil
-	return c
+	if c.key == nil && len(c.rule.parts) > 0 { // it was charged by way of a kept Counter
+		c.label = "#" + c.Fingerprint()
+	}
+	return c.withoutText()
 }
 
-// Name returns the limiter's Config.Name.
-func (l *Limiter) Name() string { return l.rules.Load().Name }
-
-// Store returns Config.Store, or else the limiter's private store in memory.
-func (l *Limiter) Store() stores.Store { return l.store }
-
-// Rules returns a copy of the limiter's rules, with their names filled in, and
-// after them one for each of their Networks.
-func (l *Limiter) Rules() []Rule { return slices.Clone(l.rules.Load().Rules) }
-
-// Health is the state of a limiter and its store, as this instance sees it.
-type Health struct {
-	// Shared is false for a store in memory.
-	Shared bool
-	// Down lists the failing nodes of a shared store. A lone node is "".
-	Down []string
-	// Memory describes the store in memory, or else what this process remembers of
-	// a shared store. Like the counts below, that is one for all its limiters.
-	Memory memstore.Stats
-	// Unsent counts the changes that wait for a shared store to be back, and
-	// Dropped those that there was no room to keep, or whose call failed.
-	Unsent  int
-	Dropped uint64
-	// Waiting counts the requests, and the calls of Wait and WaitFor, that wait for
-	// room under this limiter on this instance.
-	Waiting int
-	// ProxyWarning names the setting to check while many visitors seem to reach the
-	// limiter as one address. Otherwise it is empty.
-	ProxyWarning string
-}
-
-// Health returns the limiter's state, without calling its store.
-func (l *Limiter) Health() Health {
-	set := l.rules.Load()
-	status := set.store.Status()
-	return Health{
-		Shared: set.store.Shared(), Down: status.Down, Memory: status.Memory, Unsent: status.Unsent, Dropped: status.Dropped,
-		Waiting: l.waiting.lines.Len(), ProxyWarning: set.clients.warning(),
+// observe tells the hooks of a final verdict.
+func observe(ctx context.Context, cs *checks, v *verdict) {
+	if len(cs.set.hooks) > 0 {
+		callHooks(ctx, cs, v)
 	}
 }
 
-func (l *Limiter) observe(ctx context.Context, v *verdict) {
-	if v.outcome == OutcomeAllowed && len(v.Ops) == 0 && v.waitEnd == WaitNone {
-		return
+func callHooks(ctx context.Context, cs *checks, v *verdict) {
+	if v.outcome == OutcomeAllowed && len(cs.list) == 0 && v.waitEnd == WaitNone {
+		return // no rule applied
 	}
-	for i := range l.hooks {
-		if hook := l.hooks[i].Request; hook != nil {
-			hook(v.outcome)
+	for i := range cs.set.hooks {
+		hooks := &cs.set.hooks[i]
+		if hooks.Request != nil {
+			hooks.Request(v.outcome)
 		}
-		if hook := l.hooks[i].Decided; hook != nil {
-			hook(v.event(ctx))
+		if hooks.Decided != nil {
+			hooks.Decided(newRequestEvent(ctx, cs, v))
 		}
-		if hook := l.hooks[i].Waited; hook != nil && v.waitEnd != WaitNone {
-			hook(v.event(ctx))
+		if hooks.Waited != nil && v.waitEnd != WaitNone {
+			hooks.Waited(newRequestEvent(ctx, cs, v))
 		}
 	}
-	for i := range v.Ops {
-		if outcome, ok := v.ruleOutcome(i); ok {
-			l.observeRule(ctx, v.checks, i, outcome)
+	for i := range cs.list {
+		if outcome, ok := ruleOutcome(cs, v, i); ok {
+			observeRule(ctx, cs, v, i, outcome)
+		}
+	}
+}
+
+func observeRule(ctx context.Context, cs *checks, v *verdict, i int, outcome Outcome) {
+	for j := range cs.set.hooks {
+		if hook := cs.set.hooks[j].Rule; hook != nil {
+			hook(newRuleEvent(ctx, cs, v, i, outcome))
 		}
 	}
 }
 
 // ruleOutcome is not ok for a check that neither charged nor refused.
-func (v *verdict) ruleOutcome(i int) (outcome Outcome, ok bool) {
-	switch op := &v.Ops[i]; {
-	case v.problem != nil || !guard.Judged(op):
+func ruleOutcome(cs *checks, v *verdict, i int) (outcome Outcome, ok bool) {
+	switch {
+	case v.standing(cs, i) == nil:
 		return 0, false
-	case v.refused() && i == v.refuser:
+	case v.refuses(i) && i == v.refuser:
 		return v.outcome, true
-	case !op.Result.Allowed:
+	case v.refuses(i), !cs.Ops[i].Result.Allowed: // or it is a shadow that would have
 		return OutcomeRefused, true
 	}
 	return OutcomeAllowed, v.passes()
 }
 
-func (v *verdict) event(ctx context.Context) RequestEvent {
-	event := RequestEvent{Context: ctx, Outcome: v.outcome, RetryAfter: v.retryAfter(), Waited: v.waited, WaitEnd: v.waitEnd, verdict: v}
+func newRequestEvent(ctx context.Context, cs *checks, v *verdict) RequestEvent {
+	event := RequestEvent{
+		Context:    ctx,
+		Outcome:    v.outcome,
+		RetryAfter: v.retryAfter(),
+		Waited:     v.waited,
+		WaitEnd:    v.waitEnd,
+		checks:     cs,
+		verdict:    v,
+	}
 	if v.refused() {
-		event.RuleName = v.list[v.refuser].rule.Name
+		event.RuleName = cs.list[v.refuser].rule.Name
 	}
 	return event
 }
 
-func (l *Limiter) observeRule(ctx context.Context, cs *checks, i int, outcome Outcome) {
-	for j := range l.hooks {
-		if hook := l.hooks[j].Rule; hook != nil {
-			hook(cs.ruleEvent(ctx, i, outcome))
-		}
-	}
-}
-
-func (cs *checks) ruleEvent(ctx context.Context, i int, outcome Outcome) RuleEvent {
+func newRuleEvent(ctx context.Context, cs *checks, v *verdict, i int, outcome Outcome) RuleEvent {
 	ch, op := &cs.list[i], &cs.Ops[i]
 	return RuleEvent{
-		Context: ctx, Rule: ch.rule.index, RuleName: ch.rule.Name, Shadow: ch.rule.Shadow, Outcome: outcome, Limit: op.Limit,
-		KeyHash: ch.subject.Hash(), Cost: int(op.Cost), limiter: cs.set.limiter, check: ch, op: op,
+		Context:  ctx,
+		Rule:     ch.rule.index,
+		RuleName: ch.rule.Name,
+		Shadow:   ch.rule.Shadow,
+		Outcome:  outcome,
+		Limit:    op.Limit,
+		KeyHash:  ch.subject.Hash(),
+		Cost:     int(op.Cost),
+		checks:   cs,
+		verdict:  v,
+		index:    i,
 	}
 }
 
-func (l *Limiter) observeStoreCall(took time.Duration, err error) {
-	for i := range l.hooks {
-		if hook := l.hooks[i].StoreCall; hook != nil {
+func (set *ruleSet) observeStoreCall(took time.Duration, err error) {
+	for i := range set.hooks {
+		if hook := set.hooks[i].StoreCall; hook != nil {
 			hook(took, err)
 		}
 	}
 }
 
-func (l *Limiter) observeOutage(node string, cause error) {
-	<-l.observed // another limiter on the store may see an outage at any time
-	for i := range l.hooks {
-		if hook := l.hooks[i].Outage; hook != nil {
+func (set *ruleSet) observeOutage(node string, cause error) {
+	for i := range set.hooks {
+		if hook := set.hooks[i].Outage; hook != nil {
 			hook(node, cause)
 		}
 	}

@@ -71,10 +71,16 @@ func WithOperator(ctx context.Context, name string) context.Context {
 // the change may or may not have been made, and is safe to repeat. On a store
 // that can't hold overrides the error wraps [errors.ErrUnsupported].
 func (c Counter) SetOverride(ctx context.Context, o Override) error {
+	c = c.current()
 	if err := c.validateName(); err != nil {
 		return err
 	}
-	e := overrides.Entry{Key: overrides.SubjectKey(c.subject), Kind: overrides.Ban, Rule: c.rule.Name, Label: c.String()}
+	e := overrides.Entry{
+		Key:   overrides.SubjectKey(c.subject),
+		Kind:  overrides.Ban,
+		Rule:  c.rule.Name,
+		Label: c.String(),
+	}
 	if len(e.Label) > maxNoteBytes {
 		e.Label = strings.ToValidUTF8(e.Label[:maxNoteBytes], "") + "…"
 	}
@@ -86,7 +92,9 @@ func (c Counter) SetOverride(ctx context.Context, o Override) error {
 		if err != nil {
 			return fmt.Errorf("throttle: Override.Limit: %w", err)
 		}
-		e.Kind, e.Limit, e.LimitText = overrides.Limit, o.Limit, string(text)
+		e.Kind = overrides.Limit
+		e.Limit = o.Limit
+		e.LimitText = string(text)
 	}
 	return c.limiter.putOverride(ctx, e, o.For, o.Reason)
 }
@@ -94,18 +102,18 @@ func (c Counter) SetOverride(ctx context.Context, o Override) error {
 func (c *Counter) validateOverride(o Override) error {
 	switch r := c.rule; {
 	case c.skipped:
-		return BadRequest(fmt.Sprintf("Rule %q counts only IPv6 addresses, so it never meets this key.", r.Name))
+		return badRequestf("Rule %q counts only IPv6 addresses, so it never meets this key.", r.Name)
 	case o.Ban && o.Limit != Limit{}:
 		return BadRequest("The override has both a Limit and Ban. Keep one of them.")
 	case o.Ban && r.Shadow:
-		return BadRequest(fmt.Sprintf("Rule %q is a shadow, which refuses nobody. Ban the key under another rule.", r.Name))
+		return badRequestf("Rule %q is a shadow, which refuses nobody. Ban the key under another rule.", r.Name)
 	case o.Ban:
 		return nil
 	case guard.IsSlots(o.Limit) && (r.RefundIf != nil || r.Block != Block{}):
-		return BadRequest(fmt.Sprintf("Rule %q has a RefundIf or a Block, so it can't take a Concurrent limit.", r.Name))
+		return badRequestf("Rule %q has a RefundIf or a Block, so it can't take a Concurrent limit.", r.Name)
 	}
 	if err := o.Limit.Validate(); err != nil {
-		return BadRequest(fmt.Sprintf("The override's limit won't do: %v.", err))
+		return badRequestf("The override's limit won't do: %v.", err)
 	}
 	return nil
 }
@@ -132,7 +140,8 @@ func (l *Limiter) Ban(ctx context.Context, network string, d time.Duration, reas
 	if prefix.IsSingleIP() && prefix.Addr().Is4() {
 		label = prefix.Addr().String()
 	}
-	return l.putOverride(ctx, overrides.Entry{Key: overrides.NetworkKey(prefix), Kind: overrides.Ban, Label: label}, d, reason)
+	e := overrides.Entry{Key: overrides.NetworkKey(prefix), Kind: overrides.Ban, Label: label}
+	return l.putOverride(ctx, e, d, reason)
 }
 
 // Unban lifts the ban on a network, if it has one. Bans on wider and narrower ones stay.
@@ -147,16 +156,17 @@ func (l *Limiter) Unban(ctx context.Context, network string) error {
 func parseNetwork(text string) (netip.Prefix, error) {
 	prefix, err := clientip.ParseRange(text)
 	if err != nil {
-		return prefix, BadRequest(fmt.Sprintf("The network won't do: %v.", err))
+		return prefix, badRequestf("The network won't do: %v.", err)
 	}
 	widest := 8
 	if prefix.Addr().Is6() {
-		if widest = 16; !strings.Contains(text, "/") {
+		widest = 16
+		if !strings.Contains(text, "/") {
 			prefix = netip.PrefixFrom(prefix.Addr(), 64).Masked()
 		}
 	}
 	if prefix.Bits() < widest {
-		return prefix, BadRequest(fmt.Sprintf("The network %v is too wide to ban. Use a /%d or a narrower one.", prefix, widest))
+		return prefix, badRequestf("The network %v is too wide to ban. Use a /%d or a narrower one.", prefix, widest)
 	}
 	return prefix, nil
 }
@@ -170,7 +180,9 @@ func (l *Limiter) Overrides(ctx context.Context) ([]OverrideEntry, error) {
 	for _, e := range snapshot.InForce(time.Now().UnixMicro()) {
 		list = append(list, newOverrideEntry(e))
 	}
-	slices.SortFunc(list, func(a, b OverrideEntry) int { return cmp.Or(b.Since.Compare(a.Since), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(list, func(a, b OverrideEntry) int {
+		return cmp.Or(b.Since.Compare(a.Since), cmp.Compare(a.ID, b.ID))
+	})
 	return list, err
 }
 
@@ -179,7 +191,7 @@ func newOverrideEntry(e *overrides.Entry) OverrideEntry {
 		ID: e.Key.String(), Rule: e.Rule, Key: e.Label, Limit: e.Limit, Ban: e.Kind == overrides.Ban,
 		Reason: e.Reason, By: e.By, Since: time.UnixMicro(e.Version),
 	}
-	if e.Until != overrides.Never {
+	if e.HasEnd() {
 		entry.Until = time.UnixMicro(e.Until)
 	}
 	return entry
@@ -188,12 +200,16 @@ func newOverrideEntry(e *overrides.Entry) OverrideEntry {
 // Overrides returns what is in force for the key, as a request would find it: the
 // longest ban on a network that holds its address, and its own override or ban.
 func (c Counter) Overrides(ctx context.Context) ([]OverrideEntry, error) {
+	c = c.current()
 	if err := c.validateName(); err != nil {
 		return nil, err
 	}
-	snapshot := c.limiter.overrides.Current(ctx, c.limiter.rules.Load().store)
+	all, err := c.limiter.rules.Load().currentOverrides(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var list []OverrideEntry
-	for _, e := range []*overrides.Entry{snapshot.NetworkBan(c.client), snapshot.Find(overrides.SubjectKey(c.subject))} {
+	for _, e := range []*overrides.Entry{all.NetworkBan(c.client), all.Find(overrides.SubjectKey(c.subject))} {
 		if e != nil {
 			list = append(list, newOverrideEntry(e))
 		}
@@ -215,13 +231,15 @@ func (l *Limiter) putOverride(ctx context.Context, e overrides.Entry, d time.Dur
 	e.By, _ = ctx.Value(operatorKey{}).(string)
 	switch {
 	case d != 0 && (d < time.Millisecond || d > stores.MaxPeriod):
-		return BadRequest(fmt.Sprintf("An override or ban can't last %v. Use a millisecond to ten years, or 0 for no end.", d))
+		return badRequestf("An override or ban can't last %v. Use a millisecond to ten years, or 0 for no end.", d)
 	case len(reason) > maxNoteBytes:
-		return BadRequest(fmt.Sprintf("The reason has %d bytes. Use at most %d.", len(reason), maxNoteBytes))
+		return badRequestf("The reason has %d bytes. Use at most %d.", len(reason), maxNoteBytes)
 	case len(e.By) > maxNoteBytes:
-		return BadRequest(fmt.Sprintf("The operator's name has %d bytes. Use at most %d.", len(e.By), maxNoteBytes))
+		return badRequestf("The operator's name has %d bytes. Use at most %d.", len(e.By), maxNoteBytes)
 	}
-	if e.Reason, e.Until = reason, overrides.Never; d != 0 {
+	e.Reason = reason
+	e.Until = overrides.Never
+	if d != 0 {
 		e.Until = time.Now().Add(d).UnixMicro()
 	}
 	return l.overrides.Put(ctx, l.rules.Load().store, e)

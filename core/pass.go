@@ -2,7 +2,10 @@ package core
 
 import (
 	"context"
+	"errors"
+	"net"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/reply"
@@ -23,13 +26,22 @@ type Pass struct {
 	released atomic.Bool
 }
 
-func newPass(v *verdict, r *http.Request) *Pass {
-	ctx, attach := r.Context(), v.set.AttachDecision
+// newPass returns nil if nothing is left to do around the handler, which is the usual case.
+func newPass(w http.ResponseWriter, r *http.Request, cs *checks, v *verdict) *Pass {
+	expectsContinue := r.ContentLength != 0 && r.Header["Expect"] != nil
+	attach := cs.set.AttachDecision // also without charges, so that Settle finds a decision
+	if !cs.amendable && !attach && !expectsContinue {
+		return nil
+	}
 	p := &Pass{original: r, request: r}
 	p.users.Store(1)
-	p.decision = v.decision(ctx, &p.admission, attach)
+	p.admission.begin(r.Context(), cs, v)
 	if attach {
-		p.request = r.WithContext(context.WithValue(ctx, decisionKey{v.set.limiter}, p))
+		p.decision = Decision{Allowed: true, Quotas: quotasOf(cs, v), admission: &p.admission}
+		p.request = r.WithContext(context.WithValue(r.Context(), decisionKey{cs.set.limiter}, p))
+	}
+	if expectsContinue {
+		p.headers = reply.Save(w.Header())
 	}
 	return p
 }
@@ -70,7 +82,8 @@ func (p *Pass) ReportPanic(sent int) {
 // never called, nothing is refunded.
 func (p *Pass) Report(status int) {
 	if p.admission.holdsSlots.Load() {
-		if p.status.Store(int32(status)); !p.released.Load() {
+		p.status.Store(int32(status))
+		if !p.released.Load() {
 			return
 		}
 		status = int(p.status.Swap(0))
@@ -83,7 +96,8 @@ func (p *Pass) giveBack(status int, release bool) {
 	if status == 0 && !p.admission.holdsSlots.Load() {
 		return
 	}
-	_ = p.admission.giveBack(func(r *rule) bool { return status != 0 && r.RefundIf != nil && r.RefundIf(status) }, release)
+	refunds := func(r *rule) bool { return status != 0 && r.RefundIf != nil && r.RefundIf(status) }
+	_ = p.admission.giveBack(refunds, release)
 }
 
 // WantsHeaders reports whether the request expects a 100 Continue. After passing
@@ -97,3 +111,43 @@ func (p *Pass) RestoreHeaders(h http.Header) {
 		p.headers.Restore(h)
 	}
 }
+
+// WantsConn reports whether the request holds Concurrent slots, which a hijacked
+// connection would keep.
+func (p *Pass) WantsConn() bool { return p.original.ProtoMajor == 1 && p.admission.holdsSlots.Load() }
+
+// Hijacked returns the connection to give to a handler that has hijacked conn.
+// The request's slots are then held until that is closed too.
+func (p *Pass) Hijacked(conn net.Conn) net.Conn {
+	p.users.Add(1)
+	var closed atomic.Bool
+	c := &heldConn{Conn: conn, done: func() {
+		if !closed.Swap(true) && p.users.Add(-1) == 0 {
+			p.giveBack(0, true)
+		}
+	}}
+	// Go closes a socket that is dropped, and its slots must not be renewed for ever.
+	runtime.AddCleanup(c, func(done func()) { go done() }, c.done)
+	return c
+}
+
+type heldConn struct {
+	net.Conn
+	done func()
+}
+
+func (c *heldConn) Close() error {
+	defer c.done()
+	return c.Conn.Close()
+}
+
+// CloseWrite is how httputil.ReverseProxy passes on the end of a stream.
+func (c *heldConn) CloseWrite() error {
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// NetConn returns the server's own connection, as a tls.Conn's does.
+func (c *heldConn) NetConn() net.Conn { return c.Conn }

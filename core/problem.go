@@ -3,8 +3,12 @@ package core
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/throttle/throttle/core/internal/field"
+	"github.com/throttle/throttle/core/internal/reply"
 )
 
 const (
@@ -40,28 +44,58 @@ func (p *Problem) Error() string { return p.Detail }
 // rule's function, also when wrapped, it becomes a 400 that shows detail.
 func BadRequest(detail string) error { return newProblem(http.StatusBadRequest, detail) }
 
+func badRequestf(format string, args ...any) error { return BadRequest(fmt.Sprintf(format, args...)) }
+
 func newProblem(status int, detail string) *Problem {
-	p := &Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: detail, Code: "invalid_request"}
+	code := "invalid_request"
 	if status == http.StatusInternalServerError {
-		p.Code = "internal_error"
+		code = "internal_error"
 	}
-	return p
+	return &Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: detail, Code: code}
+}
+
+// publicError turns what the reading of a key or a body blames on the client into a Problem.
+func publicError(err error) error {
+	if fault, ok := errors.AsType[*field.Error](err); ok {
+		return newProblem(fault.Status, fault.Detail)
+	}
+	return err
 }
 
 // clientsFault returns a copy of the 4xx problem in err, or nil.
 func clientsFault(err error) *Problem {
-	if p, ok := errors.AsType[*Problem](err); ok && p.Status/100 == 4 {
+	if p, ok := errors.AsType[*Problem](publicError(err)); ok && p.Status/100 == 4 {
 		return new(*p)
 	}
 	return nil
 }
 
-func unavailable() *Problem {
+func tooMany(problemType, code, detail string) *Problem {
+	const status = http.StatusTooManyRequests
+	return &Problem{Type: problemType, Title: http.StatusText(status), Status: status, Detail: detail, Code: code}
+}
+
+func exceeded(problemType string, limit Limit, wait string) *Problem {
+	return tooMany(problemType, codeExceeded, "The limit of "+limit.String()+" is used up. Retry after "+wait+".")
+}
+
+func banned(problemType string, wait time.Duration) *Problem {
+	p := tooMany(problemType, codeBanned, "This client is banned. Retry after "+reply.Wait(wait)+".")
+	p.RetryAfter = wait
+	return p
+}
+
+func reducedCapacity(code, detail string) *Problem {
+	const status = http.StatusServiceUnavailable
 	return &Problem{
-		Type: typeReducedCapacity, Title: "Service Unavailable", Status: http.StatusServiceUnavailable,
-		Detail: "The rate limit can't be checked just now. Retry after 1 second.",
-		Code:   "rate_limiter_unavailable", RetryAfter: time.Second,
+		Type: typeReducedCapacity, Title: http.StatusText(status), Status: status, Detail: detail, Code: code,
 	}
+}
+
+func unavailable() *Problem {
+	p := reducedCapacity("rate_limiter_unavailable", "The rate limit can't be checked just now. Retry after 1 second.")
+	p.RetryAfter = time.Second
+	return p
 }
 
 // overloaded doesn't tell the limit, which is no quota of the client's.
@@ -70,14 +104,7 @@ func overloaded(wait string, canFit bool) *Problem {
 	if !canFit {
 		detail = "The request is more than the server takes on. The wait of " + wait + " is unlikely to help."
 	}
-	return &Problem{Type: typeReducedCapacity, Title: "Service Unavailable", Status: http.StatusServiceUnavailable, Detail: detail, Code: "overloaded"}
-}
-
-func exceeded(problemType string, limit Limit, wait string) *Problem {
-	return &Problem{
-		Type: problemType, Title: "Too Many Requests", Status: http.StatusTooManyRequests, Code: codeExceeded,
-		Detail: "The limit of " + limit.String() + " is used up. Retry after " + wait + ".",
-	}
+	return reducedCapacity("overloaded", detail)
 }
 
 func (p *Problem) json() []byte {

@@ -1,22 +1,19 @@
 package core
 
 import (
-	"errors"
 	"net/http"
 	"net/netip"
 
 	"github.com/throttle/throttle/core/internal/field"
 	"github.com/throttle/throttle/core/internal/forwarding"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
 // A Request is an HTTP request with what its framework knows of it. It is valid
 // only during the call that it is passed to.
-type Request struct {
-	http      *http.Request
-	framework Framework
-	native    any
-	set       *ruleSet // nil until a limiter takes the request
-}
+type Request keys.Request
+
+func (r *Request) inner() *keys.Request { return (*keys.Request)(r) }
 
 // A Framework is the part of an adapter that answers questions about a request.
 // Its methods get the native value that was given to [NewRequest].
@@ -32,50 +29,42 @@ type Framework interface {
 // NewRequest is for adapters and for tests of a rule's functions. Native is the
 // framework's own context. With a nil framework, the route and parameters are
 // r.Pattern and r.PathValue.
-func NewRequest(r *http.Request, framework Framework, native any) Request {
-	return Request{http: r, framework: framework, native: native}
+func NewRequest(r *http.Request, framework Framework, native any) (req Request) {
+	req.inner().Init(r, framework, native)
+	return req
 }
 
 // HTTP returns the underlying request.
-func (r Request) HTTP() *http.Request { return r.http }
+func (r Request) HTTP() *http.Request { return r.inner().HTTP() }
 
 // Route returns the route's pattern as the framework spells it, without a method.
 // It is "" if no route matches, or if the limiter is mounted where it can't see the
 // route, which is logged once.
 func (r Request) Route() string {
-	route := r.route()
-	if route == "" && r.set != nil && !r.set.unseenNoted.Load() {
-		if _, visible := r.endpoint(); !visible && r.set.unseenNoted.CompareAndSwap(false, true) {
-			r.set.logger().Warn("throttle: Request.Route is empty, since " + routeUnseen)
-		}
+	route, settings := r.inner().Route(), r.inner().Settings()
+	if route != "" || settings == nil {
+		return route
 	}
-	return route
-}
-
-func (r Request) route() string {
-	if r.framework == nil {
-		return r.http.Pattern
+	if _, visible := r.endpoint(); !visible {
+		settings.RouteUnseen.Do(func() {
+			settings.Logger().Warn("throttle: Request.Route is empty, since " + routeUnseen)
+		})
 	}
-	return r.framework.Route(r.native)
+	return ""
 }
 
 // Param returns a path parameter, percent-decoded once.
-func (r Request) Param(name string) string {
-	if r.framework == nil {
-		return r.http.PathValue(name)
-	}
-	return r.framework.Param(r.native, name)
-}
+func (r Request) Param(name string) string { return r.inner().Param(name) }
 
 // Value returns what c.Get gives on Gin and Echo, or else what the request's
 // context holds.
-func (r Request) Value(key any) any {
-	if r.framework != nil {
-		if value := r.framework.Value(r.native, key); value != nil {
-			return value
-		}
-	}
-	return r.http.Context().Value(key)
+func (r Request) Value(key any) any { return r.inner().Value(key) }
+
+// HasValue reports whether [Value] would count r by what is stored under key,
+// and not by address as it does a guest. Use it to pick a plan for guests.
+func (r Request) HasValue(key any) bool {
+	text, _ := keys.ValueText(r.Value(key))
+	return text != ""
 }
 
 // ClientIP returns the client's address, unmasked, as the limiter's Proxies
@@ -83,37 +72,25 @@ func (r Request) Value(key any) any {
 // zero Addr if the peer has no readable address, or if middleware has rewritten
 // RemoteAddr and no proxy names the client.
 func (r Request) ClientIP() netip.Addr {
-	if r.set == nil {
-		return new(forwarding.Resolver).Origin(r.http).Client()
+	if settings := r.inner().Settings(); settings != nil {
+		return settings.Proxies.Origin(r.HTTP()).Client()
 	}
-	return r.set.clients.resolver.Origin(r.http).Client()
+	return new(forwarding.Resolver).Origin(r.HTTP()).Client()
 }
 
 // Body returns the request's body, and leaves all of it for the handler, also
 // after an error. Don't change the bytes. If a rule's function returns the error,
 // a body over Config.MaxBodyBytes gets 413, and one that breaks off gets 400.
 func (r Request) Body() ([]byte, error) {
-	maxBytes := int64(defaultMaxBodyBytes)
-	if r.set != nil {
-		maxBytes = r.set.MaxBodyBytes
-	}
-	body, err := field.Body(r.http, maxBytes)
-	return body, bodyError(err)
-}
-
-// bodyError turns what package field blames on the client into a Problem.
-func bodyError(err error) error {
-	if refusal, ok := errors.AsType[*field.Error](err); ok {
-		return newProblem(refusal.Status, refusal.Detail)
-	}
-	return err
+	body, err := field.Body(r.HTTP(), r.inner().MaxBodyBytes())
+	return body, publicError(err)
 }
 
 // IsPreflight reports whether r is a browser's CORS preflight. Preflights count
 // like any request unless this is given as a Skip. Anyone can send one, so skip
 // them only where CORS middleware answers them and no handler does.
 func IsPreflight(r Request) bool {
-	h := r.http
+	h := r.HTTP()
 	return h.Method == http.MethodOptions && h.ContentLength == 0 &&
 		h.Header.Get("Origin") != "" && h.Header.Get("Access-Control-Request-Method") != ""
 }

@@ -5,182 +5,286 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/throttle/throttle/core/internal/guard"
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/overrides"
-	"github.com/throttle/throttle/core/internal/provisional"
 	"github.com/throttle/throttle/stores"
 )
 
-// checks are the counters that one decision charges, all or none.
-type checks struct {
+// A resolver turns one request, or one call's Counters, into checks. It charges nothing.
+type resolver struct {
 	set *ruleSet
-	// Ops has the store's side of each check in list.
-	guard.Request
-	list []check
-	// followUp says that something may be done with the charges after the decision.
-	followUp bool
-	tag      tag
-	// ban is the answer to a request whose key or client is banned, by banEntry.
-	ban      *Problem
-	banEntry *overrides.Entry
-	verdict  verdict
 	// overrides is nil if there are none.
 	overrides *overrides.Snapshot
-	readings  []reading
-	// ending has those that were applied and have an end, which may have come since.
-	ending []*overrides.Entry
-	// allowances is room for each check's Overshoot.
-	allowances []int64
-
-	keys     []byte // the checks' keys, end to end
-	hasher   keyid.Hasher
-	client   client
-	spelling spelling
+	// overridesEnd is when the first of the overrides that were applied ends.
+	overridesEnd int64
+	// readings has the keys that findBan has read, so that no function of the user's is called twice.
+	readings []reading
+	keys     key.Reader
+	hasher   key.Hasher
 }
 
-// A check is one key under one rule.
-type check struct {
-	rule    *rule
-	subject keyid.Subject
-	key     []byte
-	// given is set for a Counter, to the limit that an override may have replaced.
-	given Limit
-	// policy is the rule's name in the IETF fields, if a stacked limiter had taken its own.
-	policy string
-	// provisional is set while a charge that the handler may refund is listed as such.
-	provisional *provisional.Charge
+// A reading is a request's key under a rule that has overrides, or the error of reading it.
+type reading struct {
+	check
+	ban *overrides.Entry
+	err error
 }
 
-// resolveRequest adds a check for each rule that applies to req. It returns the
-// answer to a request that is banned, or whose checks can't be worked out.
-func (cs *checks) resolveRequest(req *Request) *Problem {
-	set := cs.set
-	for _, r := range set.rulesFor(req) {
-		err := cs.resolveRule(r, req, r.Cost)
-		switch {
-		case cs.ban == nil && (err == nil || errors.Is(err, errRuleSkipped)):
-		case r.Shadow:
-			set.complain(r, "throttle: a shadow rule would have failed a request", err)
-		case cs.findBans(req, func(*rule) bool { return true }):
-			return cs.ban
-		default:
-			if problem := clientsFault(err); problem != nil {
-				return problem
-			}
-			set.logger().Error("throttle: a rule failed", "rule", r.Name, "error", err)
-			return newProblem(http.StatusInternalServerError, "The request's rate limit could not be worked out.")
-		}
+func (rv *resolver) reset(set *ruleSet) {
+	rv.set = set
+	rv.overrides = nil
+	rv.overridesEnd = overrides.Never
+	rv.readings = rv.readings[:0]
+	rv.keys.Reset()
+}
+
+// loadOverrides fails only if ctx ends while the instance's copy of them is refreshed.
+func (rv *resolver) loadOverrides(ctx context.Context) (err error) {
+	rv.overrides, err = rv.set.currentOverrides(ctx)
+	return err
+}
+
+// isOutdated reports whether the rules, an override or a ban have changed since the checks were resolved.
+func (rv *resolver) isOutdated(ctx context.Context) bool {
+	if rv.set != rv.set.limiter.rules.Load() || rv.overridesEnd <= time.Now().UnixMicro() {
+		return true
 	}
-	return nil
+	current, err := rv.set.currentOverrides(ctx)
+	return err != nil || current != rv.overrides
 }
 
-func (cs *checks) skips(req *Request) bool {
-	return cs.set.Skip != nil && cs.set.Skip(*req) || cs.isExempt(req)
-}
+// client is the address that req counts under, the same as [Request.ClientIP].
+func (rv *resolver) client(req *Request) netip.Addr { return rv.keys.Client(req.inner()) }
 
-// resolveRule adds a check for r, if it applies to req. With a nil costOf, it costs 1.
-func (cs *checks) resolveRule(r *rule, req *Request, costOf func(Request) (int, error)) (err error) {
-	if cs.overrides != nil && cs.overrides.HasRule(r.Name) {
-		return cs.resolveOverridable(r, req, costOf)
+// skips reports whether Config.Skip or Config.Exempt lets req pass uncounted.
+func (rv *resolver) skips(req *Request) bool {
+	if rv.set.Skip != nil && rv.set.Skip(*req) {
+		return true
 	}
-	if r.Skip != nil && r.Skip(*req) {
+	exempt := &rv.set.exempt
+	return !exempt.IsEmpty() && rv.keys.Origin(req.inner()).IsIn(exempt)
+}
+
+// findBan returns the longest ban on req's network, or on its key under the rules
+// that pick returns true for, or nil.
+func (rv *resolver) findBan(req *Request, pick func(*rule) bool) *overrides.Entry {
+	if rv.overrides == nil {
 		return nil
 	}
-	limit := r.Limit
-	if r.LimitFunc != nil {
-		limit, err = r.plan(req)
-	}
-	if err != nil || isUnlimited(limit) {
-		return err
-	}
-	start := len(cs.keys)
-	if err := cs.appendKey(r, req); err != nil {
-		return keyError(err)
-	}
-	key := cs.keys[start:]
-	return cs.addAtCost(r, req, cs.hasher.Subject(&r.space, key), key, limit, costOf)
+	return rv.searchBans(req, pick)
 }
 
-// plan calls the rule's LimitFunc.
-func (r *rule) plan(req *Request) (Limit, error) {
-	limit, err := r.LimitFunc(*req)
-	if err == nil {
-		err = limit.Validate()
+func (rv *resolver) searchBans(req *Request, pick func(*rule) bool) (ban *overrides.Entry) {
+	if rv.overrides.HasNetworks() {
+		ban = rv.overrides.NetworkBan(rv.client(req))
 	}
-	if err != nil {
-		return limit, fmt.Errorf("LimitFunc: %w", err)
-	}
-	return limit, nil
-}
-
-func keyError(err error) error {
-	if errors.Is(err, errRuleSkipped) { // too frequent to allocate for
-		return err
-	}
-	return fmt.Errorf("Key: %w", err)
-}
-
-func (cs *checks) addAtCost(r *rule, req *Request, subject keyid.Subject, key []byte, limit Limit, costOf func(Request) (int, error)) (err error) {
-	cost := 1
-	if costOf != nil {
-		if cost, err = costOf(*req); err == nil {
-			err = validateCost(cost)
+	for _, r := range rv.set.rulesFor(req) {
+		if !rv.overrides.HasRule(r.Name) || !pick(r) {
+			continue
 		}
-		if err != nil {
-			return fmt.Errorf("Cost: %w", err)
+		if rv.reading(r) == nil {
+			rv.readings = append(rv.readings, rv.readOverridable(r, req))
+		}
+		ban = longerBan(ban, rv.reading(r).ban)
+	}
+	return ban
+}
+
+func (rv *resolver) reading(r *rule) *reading {
+	for i := range rv.readings {
+		if rv.readings[i].rule == r {
+			return &rv.readings[i]
 		}
 	}
-	cs.add(r, subject, key, limit, cost, cs.set.AttachDecision || r.RefundIf != nil)
 	return nil
 }
 
-// resolveCounters adds a check for each counter that has a limit, or none if one is banned.
-func (cs *checks) resolveCounters(counters []Counter) error {
-	cs.loadOverrides(context.Background())
+func (rv *resolver) readOverridable(r *rule, req *Request) reading {
+	found := reading{check: check{rule: r}, err: key.ErrSkipped}
+	if r.skips(req) {
+		return found
+	}
+	found.err = rv.readKey(&found.check, req)
+	if found.err == nil {
+		found.override, found.ban = findOverride(rv.overrides, r, found.subject)
+	}
+	return found
+}
+
+// findOverride returns the entry that gives a key another limit, or else its ban.
+func findOverride(all *overrides.Snapshot, r *rule, subject key.Subject) (override, ban *overrides.Entry) {
+	switch e := all.Find(overrides.SubjectKey(subject)); {
+	case e == nil:
+	case e.Kind == overrides.Ban && !r.Shadow:
+		return nil, e
+	case e.Limit != Limit{}:
+		return e, nil
+	}
+	return nil, nil
+}
+
+// resolveRequest makes a check for each rule that applies to req, once findBan has
+// looked under them all. It returns the answer to a request that a rule fails on.
+func (rv *resolver) resolveRequest(cs *checks, req *Request) *Problem {
+	for _, r := range rv.set.rulesFor(req) {
+		limit, err := rv.resolveRule(cs.draft(r), req)
+		cost := 1
+		if err == nil && r.Cost != nil {
+			cost, err = r.cost(req)
+		}
+		switch {
+		case err == nil:
+			cs.add(limit, cost, r.refundable)
+		case errors.Is(err, key.ErrSkipped):
+		case r.Shadow:
+			r.complain("throttle: a shadow rule would have failed a request", err)
+		default:
+			return failedRule(r, err)
+		}
+	}
+	return nil
+}
+
+func failedRule(r *rule, err error) *Problem {
+	if problem := clientsFault(err); problem != nil {
+		return problem
+	}
+	r.logger().Error("throttle: a rule failed", "rule", r.Name, "error", err)
+	return newProblem(http.StatusInternalServerError, "The request's rate limit could not be worked out.")
+}
+
+// resolveAddress makes a check at a cost of 1 for each of req's rules that pick returns
+// true for, slots aside. A rule that fails is left out.
+func (rv *resolver) resolveAddress(cs *checks, req *Request, pick func(*rule) bool, verb stores.Verb) {
+	cs.reset(rv.set)
+	for _, r := range rv.set.rulesFor(req) {
+		if !pick(r) {
+			continue
+		}
+		limit, err := rv.resolveRule(cs.draft(r), req)
+		if err == nil && !guard.IsSlots(limit) {
+			// No handler runs after a charge by address, so nothing will refund it.
+			cs.add(limit, 1, r.refundable && verb != stores.Charge)
+		}
+	}
+	cs.renew(verb)
+}
+
+// resolveRule fills in a check that has only its rule, and returns its limit. The
+// error is key.ErrSkipped if the rule doesn't limit req. Unless findBan needed the key,
+// it is read last, so that an unlimited caller needs none.
+func (rv *resolver) resolveRule(ch *check, req *Request) (limit Limit, err error) {
+	r, known := ch.rule, rv.reading(ch.rule)
+	switch {
+	case known == nil && r.skips(req), known != nil && errors.Is(known.err, key.ErrSkipped):
+		return limit, key.ErrSkipped
+	case known != nil && known.override != nil:
+		limit = rv.apply(known.override)
+	default:
+		limit, err = r.limitFor(req)
+	}
+	switch {
+	case err != nil:
+		return limit, err
+	case isUnlimited(limit):
+		return limit, key.ErrSkipped
+	case known != nil:
+		*ch = known.check
+		return limit, known.err
+	}
+	return limit, rv.readKey(ch, req)
+}
+
+// apply returns an override's limit, and notes its end.
+func (rv *resolver) apply(override *overrides.Entry) Limit {
+	rv.overridesEnd = min(rv.overridesEnd, override.Until)
+	return override.Limit
+}
+
+// readKey sets the check's key and subject.
+func (rv *resolver) readKey(ch *check, req *Request) error {
+	r := ch.rule
+	bytes, suspect, err := rv.keys.Read(r.parts, req.inner())
+	switch {
+	case err == nil:
+	case errors.Is(err, key.ErrSkipped): // too frequent to allocate for
+		return err
+	default:
+		return fmt.Errorf("Key: %w", err)
+	}
+	if suspect != nil {
+		r.missingLogged.Do(func() {
+			r.logger().Warn("throttle: counting by client address: "+suspect.MissingHint(), "rule", r.Name)
+		})
+	}
+	ch.key = bytes
+	ch.subject = rv.hasher.Subject(&r.space, bytes)
+	return nil
+}
+
+// resolveCounters makes a check for each counter that has a limit. It returns the
+// longest of their bans, or nil.
+func (rv *resolver) resolveCounters(cs *checks, counters []Counter) (ban *overrides.Entry, err error) {
 	for i := range counters {
 		c := &counters[i]
-		if c.isStale(cs.set) {
-			c = new(c.under(cs.set))
+		if c.isStale(rv.set) {
+			c = new(c.under(rv.set))
 		}
-		switch err := c.validate(); {
-		case err != nil:
-			return err
-		case c.limiter != cs.set.limiter:
-			return errors.New("throttle: the Counter belongs to another limiter; charge it there")
-		case slices.ContainsFunc(cs.list, func(other check) bool { return other.subject == c.subject }):
-			return fmt.Errorf("throttle: one key of rule %q is given twice; add its costs up", c.rule.Name)
+		if err := c.validate(); err != nil {
+			return nil, err
 		}
-		if limit := cs.counterLimit(c); !isUnlimited(limit) {
-			cs.add(c.rule, c.subject, c.key, limit, c.cost, true)
-			cs.list[len(cs.list)-1].given = c.limit
+		if c.limiter != rv.set.limiter {
+			return nil, errors.New("throttle: the Counter belongs to another limiter; charge it there")
+		}
+		if slices.ContainsFunc(cs.list, func(other check) bool { return other.subject == c.subject }) {
+			return nil, fmt.Errorf("throttle: one key of rule %q is given twice; add its costs up", c.rule.Name)
+		}
+		override, ownBan := c.findOverride(rv.overrides)
+		ban = longerBan(ban, ownBan)
+		ch := cs.draft(c.rule)
+		ch.subject = c.subject
+		ch.key = c.key
+		limit := c.limit
+		if override != nil {
+			ch.override = override
+			ch.replaced = new(c.limit)
+			limit = rv.apply(override)
+		}
+		if !isUnlimited(limit) {
+			cs.add(limit, c.cost, true)
 		}
 	}
-	if cs.ban != nil {
-		cs.Ops, cs.list = cs.Ops[:0], cs.list[:0]
+	return ban, nil
+}
+
+// fairKey says whose share of the Global rules req takes. A request whose FairBy
+// can't be read is no worse for that, and goes by its address. All calls without
+// HTTP have one share.
+func (rv *resolver) fairKey(cs *checks, req *Request) uint64 {
+	if req == nil || !slices.ContainsFunc(cs.list, check.isFair) {
+		return 0
 	}
-	return nil
-}
-
-func (cs *checks) add(r *rule, subject keyid.Subject, key []byte, limit Limit, cost int, refundable bool) {
-	// The last decision's are overwritten, which is quicker than clearing them.
-	n := len(cs.Ops)
-	cs.list, cs.Ops = slices.Grow(cs.list, 1)[:n+1], slices.Grow(cs.Ops, 1)[:n+1]
-	ch, op := &cs.list[n], &cs.Ops[n]
-	ch.rule, ch.subject, ch.key, ch.policy, ch.provisional = r, subject, key, "", nil
-	subject.SetID(&op.ID, limit)
-	op.Verb, op.Limit, op.Cost, op.Tag = stores.Charge, limit, int64(cost), int64(cs.tag)
-	op.Block, op.Shadow, op.Refundable = r.Block, r.Shadow, refundable
-	cs.followUp = cs.followUp || refundable || guard.IsSlots(limit)
-}
-
-func validateCost(cost int) error {
-	if cost < 0 || int64(cost) > stores.MaxCount {
-		return fmt.Errorf("a cost of %d is out of range; use 0 to %d", cost, stores.MaxCount)
+	by := check{rule: rv.set.fairBy}
+	err := rv.readKey(&by, req)
+	if err == nil {
+		return by.subject.Hash()
 	}
-	return nil
+	if clientsFault(err) == nil && !errors.Is(err, key.ErrSkipped) {
+		by.rule.complain("throttle: Queue.FairBy failed, so the request waits by its address", err)
+	}
+	return rv.hasher.Subject(&by.rule.space, rv.keys.ReadMissing(req.inner())).Hash()
 }
 
-func isUnlimited(limit Limit) bool { return limit.Algorithm() == stores.AlgorithmUnlimited }
+// usualLimit returns the limit that holds once the check's override has ended, or
+// zero if that is unknown. Req is nil without HTTP.
+func (ch *check) usualLimit(req *Request) (Limit, error) {
+	if req == nil {
+		return *ch.replaced, nil
+	}
+	return ch.rule.limitFor(req)
+}

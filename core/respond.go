@@ -9,188 +9,190 @@ import (
 	"github.com/throttle/throttle/core/internal/reply"
 )
 
-// pass sets the headers of a request that may go on. It returns nil if nothing is
-// left to do around the handler, which is the usual case.
-func (v *verdict) pass(w http.ResponseWriter, req *Request, out *reply.Writer) *Pass {
-	v.setQuotaHeaders(w, out)
-	expects := req.http.ContentLength != 0 && req.http.Header["Expect"] != nil
-	if !v.followUp && !v.set.AttachDecision && !expects { // also without charges, so that Settle finds a decision
-		return nil
-	}
-	p := newPass(v, req.http)
-	if expects {
-		p.headers = reply.Save(w.Header())
-	}
-	return p
+// A response writes a verdict out. It changes nothing else.
+type response struct {
+	w http.ResponseWriter
+	*scratch
 }
 
-// setQuotaHeaders describes the rule with the least left, unless an earlier
-// limiter has described a tighter one.
-func (v *verdict) setQuotaHeaders(w http.ResponseWriter, out *reply.Writer) {
-	family := v.set.Headers
-	if family == HeadersNone {
+func (s *scratch) response(w http.ResponseWriter) response { return response{w, s} }
+
+// setQuotaHeaders is for a request that passes. It describes the rule with the least
+// left, unless an earlier limiter has described a tighter one.
+func (r response) setQuotaHeaders() {
+	cs := &r.checks
+	family := cs.set.Headers
+	if family == HeadersNone || !r.verdict.answered {
 		return
 	}
-	tightest, standing := -1, reply.Standing{}
-	for i := range v.Ops {
-		if s := reply.StandingOf(&v.Ops[i].Result); v.shows(i) && (tightest < 0 || s.Tighter(standing)) {
-			tightest, standing = i, s
+	tightest, least := -1, reply.Standing{}
+	for i := range cs.Ops {
+		op := &cs.Ops[i]
+		standing := reply.StandingOf(&op.Result)
+		if guard.Judged(op) && cs.list[i].rule.showsQuota && (tightest < 0 || standing.Tighter(least)) {
+			tightest, least = i, standing
 		}
 	}
 	if tightest < 0 {
 		return
 	}
-	h := w.Header()
-	if family.xRateLimit() && (len(h) == 0 || standing.TighterThanHeaders(h)) {
-		out.SetXRateLimit(h, v.capacity(tightest, out), standing)
+	h := r.w.Header()
+	if family.hasXRateLimit() && (len(h) == 0 || least.TighterThanHeaders(h)) {
+		r.reply.SetXRateLimit(h, r.capacity(tightest), least)
 	}
-	if family.ietf() {
-		v.addIETF(h, out)
+	if family.hasIETF() {
+		r.addIETF(h)
 	}
 }
 
-// shows reports whether the check at index i may appear in quota headers.
-func (v *verdict) shows(i int) bool {
-	return guard.Judged(&v.Ops[i]) && !v.Ops[i].Shadow && !v.list[i].rule.HideQuota && !v.list[i].rule.Overload
+func (r response) capacity(i int) string {
+	rule, capacity := r.checks.list[i].rule, r.checks.Ops[i].Limit.Capacity()
+	if rule.LimitFunc == nil && capacity == rule.Limit.Capacity() {
+		return rule.capacity
+	}
+	return r.reply.Number(capacity)
 }
 
-func (v *verdict) capacity(i int, out *reply.Writer) string {
-	r, capacity := v.list[i].rule, v.Ops[i].Limit.Capacity()
-	if r.LimitFunc == nil && capacity == r.Limit.Capacity() {
-		return r.capacity
-	}
-	return out.Number(capacity)
-}
+// renamed has, by a check's index, the name of its rule in the IETF fields, where a
+// stacked limiter had taken the rule's own. It is nil if none had.
+type renamed map[int]string
 
 // addIETF lists the rules. In a refusal only those that refused have a state, with
 // their wait as t, since the draft wants no t later than Retry-After.
-func (v *verdict) addIETF(h http.Header, out *reply.Writer) {
-	policies := make([]reply.Policy, 0, 8)
-	for i := range v.Ops {
-		if op := &v.Ops[i]; v.shows(i) {
-			p := reply.Policy{Name: v.list[i].rule.Name, Limit: op.Limit, HasState: true, Remaining: op.Result.Remaining, Wait: op.Result.MoreAfter}
-			if v.refused() {
-				p.HasState, p.Wait = guard.Refuses(op), op.Result.RetryAfter
+func (r response) addIETF(h http.Header) (names renamed) {
+	cs, v := &r.checks, &r.verdict
+	policies, indexes := make([]reply.Policy, 0, 8), make([]int, 0, 8)
+	for i := range cs.list {
+		rule := cs.list[i].rule
+		standing := v.standing(cs, i)
+		if standing == nil || !rule.showsQuota {
+			continue
+		}
+		policy := reply.Policy{Name: rule.Name, Limit: cs.Ops[i].Limit, Remaining: standing.Remaining}
+		switch {
+		case v.refuses(i):
+			policy.HasState = true
+			policy.Wait = standing.RetryAfter
+		case v.passes():
+			policy.HasState = true
+			policy.Wait = standing.MoreAfter
+		}
+		policies = append(policies, policy)
+		indexes = append(indexes, i)
+	}
+	r.reply.AddIETF(h, policies)
+	for j, i := range indexes {
+		if name := policies[j].Name; v.refuses(i) && name != cs.list[i].rule.Name {
+			if names == nil {
+				names = renamed{}
 			}
-			policies = append(policies, p)
+			names[i] = name
 		}
 	}
-	out.AddIETF(h, policies)
-	for i := range v.list {
-		if ch := &v.list[i]; v.shows(i) {
-			if policies[0].Name != ch.rule.Name {
-				ch.policy = policies[0].Name
-			}
-			policies = policies[1:]
-		}
-	}
+	return names
 }
 
 // writeRefusal gives the whole answer in the handler's place.
-func (v *verdict) writeRefusal(w http.ResponseWriter, req *Request, out *reply.Writer) {
-	if write := v.set.WriteProblem; write != nil {
-		write(w, *req, v.handOver(w, out))
+func (r response) writeRefusal(req *Request) {
+	if write := r.checks.set.WriteProblem; write != nil {
+		write(r.w, *req, r.handOver())
 		return
 	}
-	v.setRefusalHeaders(w.Header(), out, "application/problem+json")
+	names := r.setRefusalHeaders("application/problem+json")
 	var body []byte
-	if template := v.template(); template != nil {
-		w.WriteHeader(http.StatusTooManyRequests)
-		body = out.Body(template, v.retryAfter())
+	if template := r.template(); template != nil && names == nil {
+		r.w.WriteHeader(http.StatusTooManyRequests)
+		body = r.reply.Body(template, r.verdict.retryAfter())
 	} else {
-		problem := v.asProblem()
-		w.WriteHeader(problem.Status)
+		problem := problemOf(&r.checks, &r.verdict, names)
+		r.w.WriteHeader(problem.Status)
 		body = problem.json()
 	}
-	if req.http.Method != http.MethodHead {
-		_, _ = w.Write(body) // a client that has gone needs no answer
+	if req.HTTP().Method != http.MethodHead {
+		_, _ = r.w.Write(body) // a client that has gone needs no answer
 	}
 }
 
 // handOver sets a refusal's headers, and returns its problem for the user's code to write.
-func (v *verdict) handOver(w http.ResponseWriter, out *reply.Writer) *Problem {
-	v.setRefusalHeaders(w.Header(), out, "")
-	return v.asProblem()
+func (r response) handOver() *Problem {
+	names := r.setRefusalHeaders("")
+	return problemOf(&r.checks, &r.verdict, names)
 }
 
-func (v *verdict) setRefusalHeaders(h http.Header, out *reply.Writer, contentType string) {
+func (r response) setRefusalHeaders(contentType string) renamed {
+	cs, v, h := &r.checks, &r.verdict, r.w.Header()
+	if v.refused() || v.outcome == OutcomeBanned {
+		reply.DropQuota(h) // what earlier limiters have announced would contradict a 429
+	}
 	if !v.refused() {
-		if v.outcome == OutcomeBanned {
-			reply.DropQuota(h)
-		}
-		out.SetRefusal(h, v.problem.RetryAfter, contentType)
-		return
-	}
-	reply.DropQuota(h) // what earlier limiters have announced would contradict a 429
-	out.SetRefusal(h, v.retryAfter(), contentType)
-
-	shown := -1
-	for i := range v.Ops {
-		if v.shows(i) && guard.Refuses(&v.Ops[i]) && (shown < 0 || v.Ops[i].Result.RetryAfter > v.Ops[shown].Result.RetryAfter) {
-			shown = i
-		}
-	}
-	if family := v.set.Headers; shown >= 0 {
-		if family.xRateLimit() {
-			out.SetXRateLimit(h, v.capacity(shown, out), reply.StandingOf(&v.Ops[shown].Result))
-		}
-		if family.ietf() {
-			v.addIETF(h, out)
-		}
-	}
-}
-
-// template returns the ready-made body of a plain 429 from one rule, which is too
-// frequent to allocate for, or else nil.
-func (v *verdict) template() *reply.Template {
-	if v.outcome != OutcomeRefused || !v.refusedByOne() {
+		r.reply.SetRefusal(h, v.problem.RetryAfter, contentType)
 		return nil
 	}
-	if op := &v.Ops[v.refuser]; !op.Limit.CanFit(op.Cost) || v.list[v.refuser].policy != "" || v.list[v.refuser].rule.Overload {
+	r.reply.SetRefusal(h, v.retryAfter(), contentType)
+
+	longest := -1
+	for i, w := range v.waits {
+		if v.refuses(i) && cs.list[i].rule.showsQuota && (longest < 0 || w.told > v.waits[longest].told) {
+			longest = i
+		}
+	}
+	if longest < 0 {
 		return nil
 	}
-	if r := v.list[v.refuser].rule; r.Limit == v.Ops[v.refuser].Limit {
-		return r.body
+	standing := v.standing(cs, longest)
+	if standing != nil && cs.set.Headers.hasXRateLimit() {
+		r.reply.SetXRateLimit(h, r.capacity(longest), reply.StandingOf(standing))
+	}
+	if standing != nil && cs.set.Headers.hasIETF() {
+		return r.addIETF(h)
 	}
 	return nil
 }
 
-func (v *verdict) refusedByOne() bool {
-	for i := range v.Ops {
-		if i != v.refuser && guard.Refuses(&v.Ops[i]) {
-			return false
-		}
+// template returns the ready-made body of a plain 429 from one rule, which is too
+// frequent to allocate for, or else nil.
+func (r response) template() *reply.Template {
+	v := &r.verdict
+	if v.outcome != OutcomeRefused || !v.refusedByOne() {
+		return nil
 	}
-	return true
+	rule, op := r.checks.list[v.refuser].rule, &r.checks.Ops[v.refuser]
+	if rule.Overload || rule.Limit != op.Limit || !op.Limit.CanFit(op.Cost) {
+		return nil
+	}
+	return rule.body
 }
 
-func (v *verdict) asProblem() *Problem {
+// problemOf describes a verdict that doesn't pass.
+func problemOf(cs *checks, v *verdict, names renamed) *Problem {
 	if !v.refused() {
 		return v.problem
 	}
-	op, wait := &v.Ops[v.refuser], reply.Wait(v.retryAfter())
-	p := exceeded(v.set.ProblemType, op.Limit, wait)
+	op, wait := &cs.Ops[v.refuser], reply.Wait(v.retryAfter())
+	p := exceeded(cs.set.ProblemType, op.Limit, wait)
+	const useless = "The wait of %s is one period, and won't help."
 	switch {
-	case v.list[v.refuser].rule.Overload:
+	case cs.list[v.refuser].rule.Overload:
 		p = overloaded(wait, op.Limit.CanFit(op.Cost))
 	case op.Limit.N() == 0:
-		p.Detail = fmt.Sprintf("The limit is %v, so a request can never fit. The wait of %s is one period, and won't help.", op.Limit, wait)
+		p.Detail = fmt.Sprintf("The limit is %v, so a request can never fit. "+useless, op.Limit, wait)
 	case !op.Limit.CanFit(op.Cost):
-		p.Detail = fmt.Sprintf("A request that costs %d can never fit the limit of %v. The wait of %s is one period, and won't help.", op.Cost, op.Limit, wait)
+		p.Detail = fmt.Sprintf("A request that costs %d can never fit the limit of %v. "+useless, op.Cost, op.Limit, wait)
 	}
 	p.RetryAfter = v.retryAfter()
-	for i := range v.Ops {
-		if guard.Refuses(&v.Ops[i]) {
-			p.ViolatedPolicies = append(p.ViolatedPolicies, cmp.Or(v.list[i].policy, v.list[i].rule.Name))
+	for i := range cs.list {
+		if v.refuses(i) {
+			p.ViolatedPolicies = append(p.ViolatedPolicies, cmp.Or(names[i], cs.list[i].rule.Name))
 		}
 	}
 	if v.outcome == OutcomeChallenged {
-		p.Code, p.Challenge = codeChallenge, v.challenge
+		p.Code = codeChallenge
+		p.Challenge = v.challenge
 		p.Detail += " Or answer the challenge to go on now."
 	}
 	return p
 }
 
-func (h Headers) xRateLimit() bool { return h == HeadersXRateLimit || h == HeadersBoth }
+func (h Headers) hasXRateLimit() bool { return h == HeadersXRateLimit || h == HeadersBoth }
 
-func (h Headers) ietf() bool { return h == HeadersIETF || h == HeadersBoth }
+func (h Headers) hasIETF() bool { return h == HeadersIETF || h == HeadersBoth }

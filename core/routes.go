@@ -2,13 +2,13 @@ package core
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/route"
+	"github.com/throttle/throttle/core/internal/setting"
 	"github.com/throttle/throttle/internal/memo"
 )
 
@@ -54,7 +54,8 @@ func newRouteTable(set *ruleSet) (*routeTable, error) {
 			first = r
 		}
 	}
-	return &routeTable{rules: set.rules, patterns: patterns, blind: append([]*rule{withoutRoute(first)}, set.unrouted...)}, nil
+	blind := append([]*rule{set.withoutRoute(first)}, set.unrouted...)
+	return &routeTable{rules: set.rules, patterns: patterns, blind: blind}, nil
 }
 
 func parseRoutes(rules []Rule) ([][]route.Pattern, error) {
@@ -63,7 +64,7 @@ func parseRoutes(rules []Rule) ([][]route.Pattern, error) {
 		for j, text := range rules[i].Routes {
 			pattern, err := route.Parse(text)
 			if err != nil {
-				return nil, fmt.Errorf("Rules[%d].Routes[%d]: %w", i, j, err)
+				return nil, setting.InItem("Rules", i, setting.InItem("Routes", j, err))
 			}
 			patterns[i] = append(patterns[i], pattern)
 		}
@@ -78,12 +79,9 @@ var errRouteUnseen = errors.New("the rule has Routes, but " + routeUnseen)
 
 // withoutRoute stands in for r where its Routes can't be matched. It fails as a
 // rule does whose key can't be read: with a logged 500, or only the log for a shadow.
-func withoutRoute(r *rule) *rule {
-	return &rule{
-		Rule:  Rule{Name: r.Name, Shadow: r.Shadow, Limit: Concurrent(0)},
-		index: r.index,
-		parts: []keyPart{{read: readOne(func(Request) (string, error) { return "", errRouteUnseen })}},
-	}
+func (set *ruleSet) withoutRoute(r *rule) *rule {
+	failing := KeyFunc(func(Request) (string, error) { return "", errRouteUnseen })
+	return set.newRule(Rule{Name: r.Name, Shadow: r.Shadow, Key: failing, Limit: Concurrent(0)})
 }
 
 // rulesFor returns the rules that req meets, in the Config's order.
@@ -126,8 +124,9 @@ func (set *ruleSet) lookUp(endpoint Endpoint) []methodRules {
 	// It is no 500, since the limiter may rightly serve a second router too.
 	isNew := known.Add(strings.Clone(endpoint.Path), list)
 	if checked := t.checked.Load(); isNew && checked != nil && r.IsCatchAllOutside(*checked) {
-		set.logger().Error("throttle: the limiter sees a catch-all that CheckRoutes wasn't given, and Routes limit nothing inside it; "+
-			"mount the limiter directly around the inner router, or give CheckRoutes the routes of every router", "route", endpoint.Path)
+		set.logger().Error("throttle: the limiter sees a catch-all that CheckRoutes wasn't given, "+
+			"and Routes limit nothing inside it; mount the limiter directly around the inner router, "+
+			"or give CheckRoutes the routes of every router", "route", endpoint.Path)
 	}
 	return list
 }

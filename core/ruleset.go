@@ -2,16 +2,18 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
+	"reflect"
 	"slices"
-	"strconv"
-	"sync/atomic"
-	"time"
 
+	"github.com/throttle/throttle/core/internal/forwarding"
 	"github.com/throttle/throttle/core/internal/guard"
-	"github.com/throttle/throttle/core/internal/keyid"
-	"github.com/throttle/throttle/core/internal/reply"
+	"github.com/throttle/throttle/core/internal/key"
+	"github.com/throttle/throttle/core/internal/overrides"
+	"github.com/throttle/throttle/core/internal/setting"
 	"github.com/throttle/throttle/internal/deadline"
 )
 
@@ -20,82 +22,105 @@ import (
 type ruleSet struct {
 	Config
 	limiter *Limiter
-	rules   []*rule
-	byName  map[string]*rule
+	store   *guard.Client
+	hooks   []Hooks
+
+	rules  []*rule
+	byName map[string]*rule
 	// unrouted are the rules without Routes. If that is all of them, routes is nil.
 	unrouted []*rule
 	routes   *routeTable
-	clients  *clients
-	store    *guard.Client
-	// refused is set if some key is read from the body.
-	refused *refusedClients
+	// fairBy is Queue.FairBy, as a rule whose key can be read.
+	fairBy *rule
+
+	settings *key.Settings
+	exempt   forwarding.Ranges
+	// refusedClients is set if some key is read from the body, and nobody waits.
+	refusedClients *refusedClients
 	// refundsByStatus says that some rule has a RefundIf.
 	refundsByStatus bool
 	// overshoots says that some rule has an Overshoot.
 	overshoots bool
-
-	// unseenNoted says that the log has told of a route that the limiter can't see.
-	unseenNoted atomic.Bool
 }
 
-type rule struct {
-	Rule
-	index int
-	parts []keyPart
-	space keyid.Space
-	// byAddress says that the key is the address alone.
-	byAddress bool
-	// capacity and body are ready-made text for a rule without LimitFunc.
-	capacity string
-	body     *reply.Template
-
-	missingNoted atomic.Bool
-	complainedAt atomic.Int64
-}
-
-// newRuleSet leaves the store to its caller. Earlier is nil in New.
-func newRuleSet(l *Limiter, config Config, earlier *ruleSet) (*ruleSet, error) {
+// newRuleSet leaves the limiter, the store and the hooks to its caller.
+func newRuleSet(config Config) (*ruleSet, error) {
 	config.Rules = slices.Clone(config.Rules)
 	for i := range config.Rules {
-		config.Rules[i].Name = cmp.Or(config.Rules[i].Name, "default")
-		config.Rules[i].Routes = slices.Clone(config.Rules[i].Routes)
-	}
-	if err := config.validate(); err != nil {
-		return nil, err
+		r := &config.Rules[i]
+		r.Name = cmp.Or(r.Name, "default")
+		r.Routes = slices.Clone(r.Routes)
 	}
 	config.StoreTimeout = cmp.Or(config.StoreTimeout, deadline.Default)
-	config.MaxBodyBytes = cmp.Or(config.MaxBodyBytes, defaultMaxBodyBytes)
+	config.MaxBodyBytes = cmp.Or(config.MaxBodyBytes, key.DefaultMaxBodyBytes)
 	config.ProblemType = cmp.Or(config.ProblemType, typeQuotaExceeded)
 
-	var err error
-	if config.Rules, err = withNetworks(config.Rules); err != nil {
-		return nil, err
-	}
-	set := &ruleSet{Config: config, limiter: l, byName: make(map[string]*rule, len(config.Rules))}
-	if set.clients, err = newClients(&set.Config, cmp.Or(earlier, set).clients); err != nil {
-		return nil, err
-	}
-	for i, declared := range config.Rules {
-		r := &rule{Rule: declared, index: i, parts: declared.Key.orIP(), space: keyid.NewSpace(config.Name, declared.Name)}
-		r.byAddress = len(r.parts) > 0 && !slices.ContainsFunc(r.parts, func(part keyPart) bool { return part.read != nil })
-		if set.refused == nil && config.Queue.MaxWait == 0 && slices.ContainsFunc(r.parts, func(part keyPart) bool { return part.readsBody }) {
-			set.refused = new(refusedClients)
+	set := &ruleSet{Config: config}
+	for _, step := range []func() error{set.validate, set.addNetworks, set.readClients, set.compileRules} {
+		if err := step(); err != nil {
+			return nil, configError(err)
 		}
-		if r.LimitFunc == nil {
-			problem := exceeded(config.ProblemType, r.Limit, reply.WaitMark)
-			problem.ViolatedPolicies = []string{r.Name}
-			r.capacity, r.body = strconv.FormatInt(r.Limit.Capacity(), 10), reply.NewTemplate(problem.json())
-		}
-		set.rules, set.refundsByStatus = append(set.rules, r), set.refundsByStatus || r.RefundIf != nil
-		set.overshoots = set.overshoots || r.Overshoot > 0
-		if set.byName[r.Name] = r; len(r.Routes) == 0 {
-			set.unrouted = append(set.unrouted, r)
-		}
-	}
-	if set.routes, err = newRouteTable(set); err != nil {
-		return nil, err
 	}
 	return set, nil
+}
+
+func configError(err error) error { return fmt.Errorf("throttle: Config.%w", err) }
+
+// readClients works out Proxies and Exempt.
+func (set *ruleSet) readClients() error {
+	proxies, err := forwarding.NewResolver(forwarding.Proxies(set.Proxies))
+	if err != nil {
+		return err
+	}
+	set.settings = &key.Settings{
+		Proxies:      proxies,
+		Watch:        forwarding.NewWatch(proxies),
+		MaxBodyBytes: set.MaxBodyBytes,
+		Logger:       set.logger,
+	}
+	exempt := make([]netip.Prefix, len(set.Exempt))
+	for i, text := range set.Exempt {
+		exempt[i], err = forwarding.ParseRange(text)
+		if err != nil {
+			return setting.InItem("Exempt", i, err)
+		}
+	}
+	set.exempt = forwarding.NewRanges(exempt)
+	return nil
+}
+
+func (set *ruleSet) compileRules() (err error) {
+	set.byName = make(map[string]*rule, len(set.Rules))
+	for i, declared := range set.Rules {
+		r := set.newRule(declared)
+		r.index = i
+		set.rules = append(set.rules, r)
+		set.byName[r.Name] = r
+		if len(r.Routes) == 0 {
+			set.unrouted = append(set.unrouted, r)
+		}
+		if !r.hasKeyOutsideBody() && set.Queue.MaxWait == 0 && set.refusedClients == nil {
+			set.refusedClients = new(refusedClients)
+		}
+		set.refundsByStatus = set.refundsByStatus || r.RefundIf != nil
+		set.overshoots = set.overshoots || r.Overshoot > 0
+	}
+	linkNetworks(set.rules)
+	if set.Queue.MaxWait > 0 {
+		set.fairBy = set.newRule(Rule{Name: "Queue.FairBy", Key: set.Queue.FairBy})
+	}
+	set.routes, err = newRouteTable(set)
+	return err
+}
+
+// inherit takes over what the set before an update has learned from its requests.
+func (set *ruleSet) inherit(old *ruleSet) {
+	if reflect.DeepEqual(set.settings.Proxies, old.settings.Proxies) {
+		set.settings.Watch = old.settings.Watch
+	}
+	if set.routes != nil && old.routes != nil {
+		set.routes.checked.Store(old.routes.checked.Load())
+	}
 }
 
 func (set *ruleSet) rule(name string) (*rule, error) {
@@ -109,14 +134,31 @@ func (set *ruleSet) rule(name string) (*rule, error) {
 	return nil, fmt.Errorf("throttle: there is no rule %q; use one of %q", name, names)
 }
 
+func (set *ruleSet) currentOverrides(ctx context.Context) (*overrides.Snapshot, error) {
+	return set.limiter.overrides.Current(ctx, set.store)
+}
+
 func (set *ruleSet) logger() *slog.Logger {
 	return cmp.Or(set.Logger, slog.Default()).With("limiter", set.Name)
 }
 
-// complain logs, at most once a minute for each rule, an error that no client is told of.
-func (set *ruleSet) complain(r *rule, message string, err error) {
-	now, last := time.Now().Unix(), r.complainedAt.Load()
-	if now-last >= 60 && r.complainedAt.CompareAndSwap(last, now) {
-		set.logger().Warn(message, "rule", r.Name, "error", err)
+var guardModes = map[Outage]guard.Mode{
+	OutageFallBack: guard.FallBack,
+	OutageRefuse:   guard.Refuse,
+	OutageAdmit:    guard.Admit,
+}
+
+func (set *ruleSet) storeOptions() guard.Options {
+	options := guard.Options{
+		Timeout:  set.StoreTimeout,
+		Mode:     guardModes[set.Outage],
+		MaxBytes: set.FallbackMaxBytes,
+		Name:     set.Name,
+		Logger:   set.Logger,
 	}
+	if len(set.hooks) > 0 {
+		options.OnCall = set.observeStoreCall
+		options.OnOutage = set.observeOutage
+	}
+	return options
 }

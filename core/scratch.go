@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/reply"
 	"github.com/throttle/throttle/stores"
 )
@@ -12,33 +12,30 @@ import (
 // A scratch is the memory for one decision. It is pooled, so that a decision
 // allocates nothing.
 type scratch struct {
-	checks checks
-	reply  reply.Writer
+	limiter  *Limiter
+	resolver resolver
+	checks   checks
+	verdict  verdict
+	reply    reply.Writer
 }
 
 func (l *Limiter) newScratch() any {
-	s := new(scratch)
+	s := &scratch{limiter: l}
+	s.resolver.keys = key.NewReader()
 	if set := l.rules.Load(); set.store.Shared() {
-		s.checks.hasher = keyid.NewSharedHasher(set.Secret)
+		s.resolver.hasher = key.NewSharedHasher(set.Secret)
 	}
 	return s
 }
 
-func (l *Limiter) borrowScratch() *scratch {
-	s := l.scratches.Get().(*scratch)
-	s.checks.set = l.rules.Load()
-	s.checks.tag.next()
-	return s
-}
+func (l *Limiter) borrowScratch() *scratch { return l.scratches.Get().(*scratch) }
 
-func (l *Limiter) returnScratch(s *scratch) {
-	cs := &s.checks
-	if cap(cs.keys) > 4<<10 { // a client's huge key shouldn't stay in the pool
-		return
-	}
-	cs.Ops, cs.list, cs.keys, cs.followUp, cs.client.known = cs.Ops[:0], cs.list[:0], cs.keys[:0], false, false
-	cs.ban, cs.spelling = nil, spelling{}
-	l.scratches.Put(s)
+func (l *Limiter) returnScratch(s *scratch) { l.scratches.Put(s) }
+
+// begin forgets the last request, or what was worked out for this one before.
+func (s *scratch) begin(set *ruleSet) {
+	s.resolver.reset(set)
+	s.checks.reset(set)
 }
 
 // A tag is the stores.Op.Tag of a decision. Tags are drawn in runs, so that

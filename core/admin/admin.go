@@ -21,6 +21,7 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/inside"
+	"github.com/throttle/throttle/internal/weakly"
 )
 
 var access = inside.Core.(inside.Access[core.Limiter, core.Counter, core.RuleEvent])
@@ -51,15 +52,17 @@ type Config struct {
 }
 
 // A Handler is an [http.Handler] and a [core.Observer]. It shows the limiters that
-// list it in their Config.Observers, and keeps them for as long as it lives.
+// list it in their Config.Observers, for as long as the program uses them.
 type Handler struct {
 	config  Config
 	start   time.Time
 	origins http.CrossOriginProtection
 
+	// watches are kept alive by their limiters' hooks.
+	watches weakly.Map[string, watch]
+
 	mu       sync.Mutex
-	watches  []*watch // only appended to
-	policies []Policy // likewise
+	policies []Policy // only appended to
 }
 
 // New returns a Handler, or an error that names the wrong field and how to mend it.
@@ -90,12 +93,10 @@ func (h *Handler) Observe(limiter *core.Limiter) core.Hooks {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	name := limiter.Name()
-	for n := 2; findWatch(h.watches, name) != nil; n++ {
+	for n := 2; h.watches.Load(name) != nil; n++ {
 		name = fmt.Sprintf("%s (%d)", limiter.Name(), n)
 	}
-	w := newWatch(h, name, limiter)
-	h.watches = append(h.watches, w)
-	return w.hooks()
+	return h.watches.LoadOrAdd(name, func() *watch { return newWatch(h, name, limiter) }).hooks()
 }
 
 // A Policy is a file that limiters take their rules from, such as a *policy.Policy.
@@ -113,19 +114,6 @@ func (h *Handler) ShowPolicy(policy Policy) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.policies = append(h.policies, policy)
-}
-
-func (h *Handler) watched() []*watch {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.watches
-}
-
-func findWatch(watches []*watch, name string) *watch {
-	if i := slices.IndexFunc(watches, func(w *watch) bool { return w.name == name }); i >= 0 {
-		return watches[i]
-	}
-	return nil
 }
 
 // ServeHTTP serves the page, or the call that the query's "api" names: "state" or

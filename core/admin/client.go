@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/core/clientip"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 const (
@@ -29,112 +31,138 @@ type client struct {
 type count struct {
 	rule    *ruleWatch
 	counter core.Counter
+	// hash is the KeyHash of the counter's events.
+	hash uint64
 	// refusedUnder is the limit that put the client on the rule's list, unless that was an override.
 	refusedUnder core.Limit
 }
 
 func (c *client) own() core.Counter { return c.counts[0].counter }
 
-// describe works out all of a refused client's counters now, so that its key, which
-// may be a secret, needn't be kept.
-func (r *ruleWatch) describe(event core.RuleEvent) client {
-	h, c := r.watch.handler, client{counts: []count{{rule: r}}}
-	if !access.Overridden(event) {
-		c.counts[0].refusedUnder = event.Limit
+// A givenKey is a key as text, as an operator types it or a request has sent it.
+type givenKey struct {
+	texts []string
+	// anonymous is the address that stands in for the texts that are missing, if any are.
+	anonymous string
+}
+
+// bytes fails if the rule doesn't count such a key.
+func (r *ruleWatch) bytes(given givenKey) (key.Bytes, error) {
+	anonymous, _ := clientip.Parse(given.anonymous) // it is zero if there is none
+	return r.key.FromTexts(r.Name, given.texts, anonymous)
+}
+
+// count doesn't keep the key's text, which may be a secret.
+func (r *ruleWatch) count(given givenKey) count {
+	var counter core.Counter
+	if given.anonymous == "" {
+		counter = r.watch.limiter.Counter(r.Name, given.texts...)
+	} else {
+		counter = r.watch.limiter.AnonymousCounter(r.Name, given.anonymous, given.texts...)
 	}
-	key, anonymous := access.Key(event)
-	if label := h.config.Label; label != nil && len(key) > 0 && anonymous == "" {
-		text := label(event.Context, r.watch.limiter.Name(), r.Name, slices.Clone(key))
+	kept, hash := access.Counter(counter)
+	return count{rule: r, counter: kept, hash: hash}
+}
+
+// describe works out all of a refused client's counters now, so that its key needn't be kept.
+func (r *ruleWatch) describe(event core.RuleEvent) (c client) {
+	h := r.watch.handler
+	bytes, overridden := access.Event(event)
+	var given givenKey
+	given.texts, given.anonymous = bytes.Texts()
+	if label := h.config.Label; label != nil && len(given.texts) > 0 && given.anonymous == "" {
+		text := label(event.Context, r.watch.limiter.Name(), r.Name, slices.Clone(given.texts))
 		c.label = strings.Clone(strings.ToValidUTF8(text[:min(len(text), mostLabelBytes)], ""))
 	}
+
 	// Unlike the event's counter, this one knows its address, for the bans on networks.
-	own := r.counter(key, anonymous)
-	if access.Hash(own) != event.KeyHash { // text that changes when it is tidied again names somebody else
-		c.counts[0].counter = event.Counter()
+	own := r.count(given)
+	var related []count
+	switch {
+	case own.hash != event.KeyHash: // text that changes when it is tidied again names somebody else
+		own = count{rule: r, counter: event.Counter(), hash: event.KeyHash}
 		c.partial = true
-		return c
+	case len(given.texts) == 1 && r.key.IsAddress() && isAddress(given.texts[0]):
+		c.address = given.texts
+	default:
+		related = h.related(r, given)
+		c.partial = len(related) > mostKept
 	}
-	c.counts[0].counter = access.Kept(own)
-	if slices.Equal(r.parts, []string{"IP"}) && isAddress(key[0]) {
-		c.address = key
-		return c
+	if !overridden {
+		own.refusedUnder = event.Limit
 	}
-	related := h.related(r, key, anonymous)
-	c.partial = len(related) > mostKept
-	for _, other := range related[:min(len(related), mostKept)] {
-		c.counts = append(c.counts, count{rule: other.rule, counter: access.Kept(other.counter)})
-	}
+	c.counts = append([]count{own}, related[:min(len(related), mostKept)]...)
 	return c
 }
 
 // whole returns a listed client with all of its counts.
 func (h *Handler) whole(c client) *client {
 	if c.address != nil {
-		c.counts = slices.Concat(c.counts, h.related(c.counts[0].rule, c.address, ""))
+		c.counts = slices.Concat(c.counts, h.related(c.counts[0].rule, givenKey{texts: c.address}))
 	}
 	return &c
 }
 
-func (r *ruleWatch) counter(key []string, anonymous string) core.Counter {
-	if anonymous != "" {
-		return r.watch.limiter.AnonymousCounter(r.Name, anonymous, key...)
-	}
-	return r.watch.limiter.Counter(r.Name, key...)
-}
-
 func (h *Handler) allRules() (rules []*ruleWatch) {
-	for _, w := range h.watched() {
+	for _, w := range h.watches.Values() {
 		rules = append(rules, w.rules.Load().inOrder...)
 	}
 	return rules
 }
 
 // related returns the key's counts under the other rules whose parts it has.
-func (h *Handler) related(from *ruleWatch, key []string, anonymous string) (counts []count) {
-	own := from.counter(key, anonymous)
-	for _, w := range h.watched() {
+func (h *Handler) related(from *ruleWatch, given givenKey) (counts []count) {
+	for _, w := range h.watches.Values() {
 		for _, rule := range w.rules.Load().inOrder {
-			texts := pick(key, from.parts, rule.parts)
-			if len(texts) == 0 || rule.is(from) {
+			other := givenKey{pick(given.texts, from.key, rule.key), given.anonymous}
+			if len(other.texts) == 0 || rule.is(from) {
 				continue
 			}
-			counter := rule.counter(texts, anonymous)
-			if ok, _ := access.Check(counter); ok && !rule.reveals(counter, own) {
-				counts = append(counts, count{rule: rule, counter: counter})
+			bytes, err := rule.bytes(other)
+			if err == nil && !rule.reveals(bytes, from, given) {
+				counts = append(counts, rule.count(other))
 			}
 		}
 	}
 	return counts
 }
 
-// reveals reports whether counter would show text that own keeps secret. Functions,
+// reveals reports whether r would show a text that from keeps secret. Functions,
 // and context keys of one type, look alike, so one may give a secret and another a name.
-func (r *ruleWatch) reveals(counter, own core.Counter) bool {
-	if !slices.ContainsFunc(r.parts, func(part string) bool { return part == "KeyFunc" || strings.HasPrefix(part, "Value ") }) {
+func (r *ruleWatch) reveals(bytes key.Bytes, from *ruleWatch, given givenKey) bool {
+	if !r.key.Has(key.Func) && !r.key.Has(key.Value) {
 		return false
 	}
-	shown := strings.Split(own.String(), ", ")
-	return slices.Contains(shown, "#"+own.Fingerprint()) && slices.ContainsFunc(strings.Split(counter.String(), ", "), func(word string) bool {
-		return word != "#"+counter.Fingerprint() && !isAddress(word) && !slices.Contains(shown, word)
-	})
+	ownBytes, _ := from.bytes(given) // a key that the rule skips hides nothing
+	shown, hides := from.key.ShownTexts(ownBytes)
+	texts, _ := r.key.ShownTexts(bytes)
+	return hides && slices.ContainsFunc(texts, func(text string) bool { return !slices.Contains(shown, text) })
 }
 
-// pick returns the texts of the wanted parts, or nil if one is lacking or in doubt.
-func pick(key, parts, wanted []string) (texts []string) {
-	if slices.Equal(parts, wanted) {
-		return key
+func sameSources(a, b key.Key) bool {
+	return slices.EqualFunc(a.Parts(), b.Parts(), key.Part.SameSource)
+}
+
+// pick returns those of from's texts that the wanted key has, or nil if one is lacking or in doubt.
+func pick(texts []string, from, wanted key.Key) (picked []string) {
+	if sameSources(from, wanted) {
+		return texts
 	}
-	if len(key) != len(parts) {
+	parts := from.Parts()
+	if len(texts) != len(parts) {
 		return nil
 	}
-	for j, part := range wanted {
-		i := slices.Index(parts, part)
-		if i < 0 || slices.Contains(parts[i+1:], part) || slices.Contains(wanted[:j], part) {
+	for j, part := range wanted.Parts() {
+		i := slices.IndexFunc(parts, part.SameSource)
+		if i < 0 || slices.ContainsFunc(parts[i+1:], part.SameSource) {
 			return nil
 		}
-		texts = append(texts, key[i])
+		if slices.ContainsFunc(wanted.Parts()[:j], part.SameSource) {
+			return nil
+		}
+		picked = append(picked, texts[i])
 	}
-	return texts
+	return picked
 }
 
 // is holds across updates.
@@ -144,7 +172,8 @@ func (r *ruleWatch) is(other *ruleWatch) bool { return r.ruleHistory == other.ru
 func (c *client) under(rule *ruleWatch) *target {
 	for _, count := range c.counts {
 		if count.rule.is(rule) {
-			count.rule, count.refusedUnder = rule, count.stillRefusedUnder(rule)
+			count.refusedUnder = count.stillRefusedUnder(rule)
+			count.rule = rule
 			return &target{count: count, client: c}
 		}
 	}
@@ -162,9 +191,8 @@ func (c *count) stillRefusedUnder(now *ruleWatch) core.Limit {
 // listed returns the client if it is among those that the rule has lately refused.
 func (c *count) listed() *client {
 	entries, _ := c.rule.clients.Entries()
-	hash := access.Hash(c.counter)
 	for _, entry := range entries {
-		if entry.Hash == hash {
+		if entry.Hash == c.hash {
 			return entry.Value
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/guard"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -59,7 +60,7 @@ func (h *Handler) serveClient(x exchange) *problem {
 			all.Key, t.hint = report.Key, found.hint
 		}
 		t.addNotes(&report, false)
-		report.note(!rule.is(found.rule) && slices.Contains(rule.parts, "KeyFunc"),
+		report.note(!rule.is(found.rule) && rule.key.Has(key.Func),
 			"This rule's key comes from a function, so the same text may stand for somebody else here.")
 		report.note(found.client.partial, "More rules may take this key. Give the key itself to see them all.")
 		all.Rules = append(all.Rules, report)
@@ -137,7 +138,7 @@ func (t *target) reset(ctx context.Context, limits []core.Limit) (cleared int, _
 		}
 		cleared++
 	}
-	t.rule.refusals.with(access.Hash(t.counter), func(last *refusal) { last.reset = true })
+	t.rule.refusals.with(t.hash, func(last *refusal) { last.reset = true })
 	return cleared, nil
 }
 

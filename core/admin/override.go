@@ -49,7 +49,7 @@ type change struct {
 
 func (h *Handler) serveOverrides(x exchange) *problem {
 	list := overrideList{Overrides: []entry{}, Notes: []string{}}
-	for _, w := range h.watched() {
+	for _, w := range h.watches.Values() {
 		entries, err := w.limiter.Overrides(x.r.Context())
 		if errors.Is(err, errors.ErrUnsupported) {
 			list.Notes = append(list.Notes, "The store of "+w.name+" can't hold overrides or bans.")

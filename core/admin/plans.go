@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 const (
@@ -25,11 +26,6 @@ func (p *plans) list() []core.Limit {
 		return slices.Clone(*seen)
 	}
 	return nil
-}
-
-func (p *plans) has(limit core.Limit) bool {
-	seen := p.seen.Load()
-	return seen != nil && slices.Contains(*seen, limit)
 }
 
 // note reports whether it has added limit.
@@ -65,7 +61,5 @@ func raise(flag *atomic.Bool) {
 
 // hasKind reports whether one of limits shares its counters with limit.
 func hasKind(limits []core.Limit, limit core.Limit) bool {
-	return slices.ContainsFunc(limits, func(other core.Limit) bool {
-		return other.Algorithm() == limit.Algorithm() && other.Period() == limit.Period() && other.Zone() == limit.Zone()
-	})
+	return slices.ContainsFunc(limits, func(other core.Limit) bool { return key.ShareCounter(other, limit) })
 }

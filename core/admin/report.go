@@ -85,11 +85,11 @@ func (t *target) report(ctx context.Context) (keyReport, error) {
 		Standings: []standing{}, Overrides: []entry{}, Notes: []string{},
 	}
 	last := refusal{limit: t.refusedUnder}
-	t.rule.refusals.with(access.Hash(t.counter), func(kept *refusal) {
+	t.rule.refusals.with(t.hash, func(kept *refusal) {
 		last, r.LastRefusal = *kept, &lastRefusal{kept.at.UTC(), kept.limit.String(), kept.cost}
 	})
 	err := t.look(ctx, &r, last.limit)
-	if r.counted() || last.limit != (core.Limit{}) || r.hasOwnOverride() || len(r.Overrides) > 0 && len(t.rule.parts) == 1 {
+	if r.counted() || last.limit != (core.Limit{}) || r.hasOwnOverride() || len(r.Overrides) > 0 && len(t.rule.key.Parts()) == 1 {
 		r.Key = t.counter.String()
 	}
 	if err == nil {

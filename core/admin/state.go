@@ -62,7 +62,7 @@ type clientState struct {
 }
 
 func (h *Handler) serveState(x exchange) *problem {
-	checkStores(x.r.Context(), h.watched())
+	checkStores(x.r.Context(), h.watches.Values())
 	s := h.state()
 	s.MayOverride = h.mayOverride(x.r)
 	if local, ok := x.r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok {
@@ -93,7 +93,7 @@ func (h *Handler) state() state {
 		Instance: host, Process: os.Getpid(), Policies: h.policyStates(),
 		Since: since.UTC(), StepSeconds: step.Seconds(), Limiters: []limiterState{},
 	}
-	for _, w := range h.watched() {
+	for _, w := range h.watches.Values() {
 		health := w.limiter.Health()
 		limiter := limiterState{
 			Name: w.name, Requests: map[string][]uint64{}, Store: w.storeState(now, health),
@@ -112,7 +112,7 @@ func (h *Handler) state() state {
 
 func (r *ruleWatch) state(now int64) ruleState {
 	s := ruleState{
-		Name: r.Name, KeyParts: r.parts, Routes: r.Routes, Shadow: r.Shadow,
+		Name: r.Name, KeyParts: r.key.Labels(), Routes: r.Routes, Shadow: r.Shadow,
 		Planned: r.LimitFunc != nil, Limits: []string{}, MorePlans: r.plans.missedPlan.Load(),
 		Allowed: r.allowed.total(now), Refused: r.refused.total(now), Heaviest: []clientState{},
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/throttle/throttle/core/clientip"
+	"github.com/throttle/throttle/core/internal/field"
 )
 
 const mostBodyBytes = 64 << 10
@@ -76,7 +77,7 @@ const unknownFingerprint = "This instance knows no such fingerprint among the ke
 	"Give the key itself, or ask the instance that showed the fingerprint."
 
 func (h *Handler) findLimiter(name string) (*watch, *problem) {
-	if w := findWatch(h.watched(), strings.TrimSpace(name)); w != nil {
+	if w := h.watches.Load(strings.TrimSpace(name)); w != nil {
 		return w, nil
 	}
 	return nil, newProblem(http.StatusNotFound, "There is no such limiter. Use a name from api=state.")
@@ -157,11 +158,11 @@ func (h *Handler) findListed(first *ruleWatch, text string) *target {
 func (h *Handler) findTyped(ctx context.Context, rule *ruleWatch, key []string) (*target, *problem) {
 	var slip *problem
 	var hint string
-	trimmed := slices.Clone(key)
+	parts, trimmed := rule.key.Parts(), slices.Clone(key)
 	for i := range trimmed {
 		text := strings.TrimSpace(trimmed[i])
 		trimmed[i] = text
-		notAddress := i < len(rule.parts) && rule.parts[i] == "IP" && !isAddress(text)
+		notAddress := i < len(parts) && !parts[i].IsText() && !isAddress(text)
 		switch shaped := fingerprintShape.MatchString(strings.ToLower(text)); {
 		case shaped && text[0] == '#':
 			slip = newProblem(http.StatusNotFound, unknownFingerprint)
@@ -174,7 +175,7 @@ func (h *Handler) findTyped(ctx context.Context, rule *ruleWatch, key []string) 
 		}
 	}
 	if slip != nil || !slices.Equal(key, trimmed) {
-		if t, err := h.typed(rule, key); err == nil {
+		if t, refusal := h.typed(rule, key); refusal == nil {
 			report, err := t.report(ctx)
 			if err != nil {
 				return nil, problemOf(err, lookFailed)
@@ -187,9 +188,9 @@ func (h *Handler) findTyped(ctx context.Context, rule *ruleWatch, key []string) 
 	if slip != nil {
 		return nil, slip
 	}
-	t, err := h.typed(rule, trimmed)
-	if err != nil {
-		return nil, problemOf(err, lookFailed)
+	t, refusal := h.typed(rule, trimmed)
+	if refusal != nil {
+		return nil, refusal
 	}
 	t.hint = hint
 	return t, nil
@@ -203,15 +204,18 @@ func isAddress(text string) bool {
 	return err == nil && (network.IsSingleIP() || network.Addr().Is6())
 }
 
-func (h *Handler) typed(rule *ruleWatch, key []string) (*target, error) {
-	own := rule.watch.limiter.Counter(rule.Name, key...)
-	if _, err := access.Check(own); err != nil {
-		return nil, err
+func (h *Handler) typed(rule *ruleWatch, texts []string) (*target, *problem) {
+	given := givenKey{texts: texts}
+	_, err := rule.bytes(given)
+	if fault, ok := errors.AsType[*field.Error](err); ok {
+		return nil, newProblem(fault.Status, fault.Detail)
 	}
-	c := &client{counts: append([]count{{rule: rule, counter: own}}, h.related(rule, key, "")...)}
+	c := &client{counts: append([]count{rule.count(given)}, h.related(rule, given)...)}
 	for i := range c.counts {
-		if listed := c.counts[i].listed(); listed != nil {
-			c.label, c.counts[i].refusedUnder = cmp.Or(c.label, listed.label), listed.counts[0].stillRefusedUnder(c.counts[i].rule)
+		count := &c.counts[i]
+		if listed := count.listed(); listed != nil {
+			c.label = cmp.Or(c.label, listed.label)
+			count.refusedUnder = listed.counts[0].stillRefusedUnder(count.rule)
 		}
 	}
 	return c.under(rule), nil

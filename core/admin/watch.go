@@ -1,13 +1,12 @@
 package admin
 
 import (
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/heavy"
-	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 // sketchSlots keeps every key that gets about one in 2,000 of a minute's refusals.
@@ -37,8 +36,7 @@ type ruleWatches struct {
 type ruleWatch struct {
 	core.Rule
 	watch *watch
-	// parts names the parts of the rule's key.
-	parts []string
+	key   key.Key
 	*ruleHistory
 }
 
@@ -63,9 +61,10 @@ func newWatch(h *Handler, name string, limiter *core.Limiter) *watch {
 func (w *watch) follow(rules []core.Rule) {
 	before, now := w.rules.Load(), &ruleWatches{byName: map[string]*ruleWatch{}}
 	for _, rule := range rules {
-		watched := &ruleWatch{Rule: rule, watch: w, parts: keydef.Labels(rule.Key)}
+		watched := &ruleWatch{Rule: rule, watch: w, key: key.Key(rule.Key)}
 		watched.inherit(before.byName[rule.Name])
-		now.inOrder, now.byName[rule.Name] = append(now.inOrder, watched), watched
+		now.inOrder = append(now.inOrder, watched)
+		now.byName[rule.Name] = watched
 	}
 	w.rules.Store(now)
 }
@@ -73,7 +72,7 @@ func (w *watch) follow(rules []core.Rule) {
 // inherit takes only old's plans if its refusals were of another kind of key, or
 // differed in being enforced. Old may be nil.
 func (r *ruleWatch) inherit(old *ruleWatch) {
-	if old != nil && old.Shadow == r.Shadow && slices.Equal(old.parts, r.parts) {
+	if old != nil && old.Shadow == r.Shadow && sameSources(old.key, r.key) {
 		r.ruleHistory = old.ruleHistory
 		return
 	}
@@ -103,7 +102,7 @@ func (w *watch) noteRule(event core.RuleEvent) {
 	}
 	now := w.now()
 	if rule.LimitFunc != nil {
-		if !rule.plans.has(event.Limit) && !access.Overridden(event) && rule.plans.note(event.Limit) {
+		if _, overridden := access.Event(event); !overridden && rule.plans.note(event.Limit) {
 			w.sharing.due.Store(0)
 		}
 		w.shareIfDue(now)

@@ -10,7 +10,7 @@ import (
 	"weak"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 // Keys divide the attempts at an account, for rules of your own. An attempt counts
@@ -28,40 +28,48 @@ type Keys struct {
 // Keys returns the keys for an account such as ident.Username(core.Field("username")).
 // A core.Join fails core.New, since a cookie is bound to one name.
 func (d *Devices) Keys(account core.Key) Keys {
-	parts, err := keydef.Parts(account), keydef.Err(account)
-	if err == nil && (len(parts) != 1 || !keydef.IsIdentity(account)) {
-		err = errors.New("known devices need a key that is one name, such as ident.Username(core.Field(\"username\")); " +
+	k := key.Key(account)
+	err := k.Err()
+	if err == nil && (len(k.Parts()) != 1 || !k.IsIdentity()) {
+		err = errors.New(`known devices need a key that is one name, such as ident.Username(core.Field("username")); ` +
 			"for names within tenants, make one core.Identity of both")
 	}
 	if err != nil {
-		invalid := keydef.Invalid[core.Key](err)
+		invalid := core.Key(key.Invalid(err))
 		return Keys{invalid, invalid, invalid}
 	}
-	name := parts[0]
-	is := func(want bool) func(core.Request, []string) (bool, error) {
-		return func(req core.Request, names []string) (bool, error) {
-			v := d.recognize(req.HTTP(), names)
-			return v.known == want, v.err
+	name := k.Parts()[0]
+	// The names are taken as they were sent, since the key's own spelling merges some.
+	recognize := func(req key.Request) verdict {
+		names, err := name.Sent(req)
+		if err != nil {
+			return verdict{err: err}
 		}
+		return d.recognize(req.HTTP(), names)
 	}
-	device := name.Derive("Device", func(req core.Request, names []string) string {
-		v := d.recognize(req.HTTP(), names)
-		return encoding.EncodeToString(v.token.ID[:])
+	nameIf := func(known bool) key.Part {
+		part := name
+		part.If = func(req key.Request) (bool, error) {
+			v := recognize(req)
+			return v.known == known, v.err
+		}
+		return part
+	}
+	device := key.FuncPart(key.Device, "Device", func(req key.Request) (string, error) {
+		v := recognize(req)
+		return encoding.EncodeToString(v.token.ID[:]), v.err
 	})
 	// The account's key merges names such as admin and ádmin, which the group keeps apart.
-	all := name.Derive("Devices", func(req core.Request, names []string) string {
-		v := d.recognize(req.HTTP(), names)
-		return encoding.EncodeToString(v.token.Group[:])
+	all := key.FuncPart(key.Device, "Devices", func(req key.Request) (string, error) {
+		v := recognize(req)
+		return encoding.EncodeToString(v.token.Group[:]), v.err
 	})
 	return Keys{
-		Unknown:    keydef.New[core.Key](list(name.If(is(false))), nil),
-		Device:     keydef.New[core.Key](list(name.If(is(true)), device), nil),
-		AllDevices: keydef.New[core.Key](list(name.If(is(true)), all), nil),
+		Unknown:    core.Key(key.New(nameIf(false))),
+		Device:     core.Key(key.New(nameIf(true), device)),
+		AllDevices: core.Key(key.New(nameIf(true), all)),
 	}
 }
-
-// list stands in for a slice literal, since the type of a part can't be named here.
-func list[P keydef.Part](parts ...P) []P { return parts }
 
 // A question is whether a request comes from a known device of an account.
 type question struct {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 // A mailbox is an e-mail address in the loose form that is counted.
@@ -17,7 +17,7 @@ func emailKey(email string) (string, error) {
 	if !tooLong(email) && !strings.Contains(norm.NFKC.String(email), "@") {
 		// Some applications take a user name here too, and some users type their password.
 		name, err := usernameKey(email)
-		return keyid.Secret(name), err
+		return key.Secret(name), err
 	}
 	box, err := readMailbox(email)
 	return box.local + "@" + box.domain, err

@@ -27,8 +27,7 @@ type Options struct {
 }
 
 // An Observer is a [core.Observer]. Make one, and list it in the Config.Observers of
-// any number of limiters. Limiters of one name are added up. It keeps every limiter
-// that it has observed.
+// any number of limiters. Limiters of one name are added up. It keeps none alive.
 type Observer struct {
 	meter      metric.Meter
 	set        metrics.Set

@@ -8,9 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
-	"github.com/throttle/throttle/core/internal/keyid"
-	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/core/internal/key"
 )
 
 // changes appends a line for each value that differs between two versions of a
@@ -94,7 +92,7 @@ func afresh(before, after *definition) (names []string) {
 		now := &after.rules[i]
 		old, name := earlier[now.Name], after.config.Name+"."+now.Name
 		switch {
-		case old == nil || !slices.Equal(old.keySignature(), now.keySignature()):
+		case old == nil || !key.Key(old.Key).CountsLike(key.Key(now.Key)):
 			names = append(names, name)
 			continue
 		case old.LimitFunc != nil || now.LimitFunc != nil:
@@ -117,33 +115,5 @@ func afresh(before, after *definition) (names []string) {
 }
 
 func startsAfresh(before, after core.Limit) bool {
-	var old, now stores.ID
-	keyid.Subject{}.SetID(&old, before)
-	keyid.Subject{}.SetID(&now, after)
-	return old != now && after != core.Unlimited()
-}
-
-func (r *rule) keySignature() (signature []string) {
-	key := core.Join(r.Key) // which makes the zero Key IP()
-	for _, part := range keydef.Parts(key) {
-		signature = append(signature, part.Signature())
-	}
-	if slices.Contains(keydef.Labels(key), "KeyFunc") { // only its name in the file tells one from another
-		signature = append(signature, r.key.words()...)
-	}
-	return signature
-}
-
-// words returns the values in n without the fields around them, such as "public".
-func (n *node) words() (words []string) {
-	if n == nil {
-		return nil
-	}
-	if n.text != "" {
-		return []string{n.text}
-	}
-	for _, child := range n.children {
-		words = append(words, child.words()...)
-	}
-	return words
+	return !key.ShareCounter(before, after) && after != core.Unlimited()
 }

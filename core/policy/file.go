@@ -1,14 +1,14 @@
 package policy
 
 import (
-	"cmp"
+	"errors"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/core/internal/setting"
 )
 
 const (
@@ -124,13 +124,14 @@ func (l *loader) readLimiter(n *node) (*definition, error) {
 	}
 	c.Name, c.Proxies, c.FallbackMaxBytes = n.name, l.proxies, l.fallbackMaxBytes
 	c.Store, c.Secret, c.WriteProblem, c.Logger, c.Observers = l.Store, l.Secret, l.WriteProblem, l.Logger, l.Observers
-	c.MaxBodyBytes, c.Rules = cmp.Or(c.MaxBodyBytes, 1<<20), nil // plan_by may read a body too
+	c.Rules = nil
 	for i := range d.rules {
 		r := &d.rules[i]
-		if l.rules += 1 + len(r.Networks); l.rules > maxRules {
+		l.rules += 1 + len(r.Networks)
+		if l.rules > maxRules {
 			return nil, r.node.mistake("the file has over %d rules, counting each network as one; let routes share a rule", maxRules)
 		}
-		c.Rules = append(c.Rules, r.build(c.MaxBodyBytes))
+		c.Rules = append(c.Rules, r.build())
 	}
 	if err := c.Validate(); err != nil {
 		return nil, l.locate(d, err)
@@ -169,38 +170,45 @@ func (l *loader) queue(n *node) (q core.Queue, err error) {
 	return q, err
 }
 
-var (
-	configError = regexp.MustCompile(`(?s)^throttle: Config\.([\w.\[\]]+): (.*)`)
-	// fileWords puts core's advice as a file would.
-	fileWords = strings.NewReplacer(
-		"*time.Millisecond", "ms", "*time.Second", "s", "*time.Minute", "m", "RefundIf", "refund", "Block.For", "block.for",
-		"FairBy", "fair_by", "Global()", "global", "IP()", "ip", "Config.Proxies", "proxies", "{Bits: 56, Times: 4}", "{bits: 56, times: 4}")
-)
+// fileWords puts core's advice as a file would.
+var fileWords = strings.NewReplacer(
+	"*time.Millisecond", "ms", "*time.Second", "s", "*time.Minute", "m",
+	"RefundIf", "refund", "Block.For", "block.for", "FairBy", "fair_by", "Global()", "global", "IP()", "ip",
+	"Config.Proxies", "proxies", "{Bits: 56, Times: 4}", "{bits: 56, times: 4}")
 
-// locate follows the field that begins one of core's errors, such as
-// "Rules[2].Block.Max", as far into the file as it leads.
+// locate follows the path of one of core's errors as far into the file as it leads.
 func (l *loader) locate(d *definition, err error) error {
-	match := configError.FindStringSubmatch(err.Error())
-	if match == nil {
+	wrong, ok := errors.AsType[*setting.Error](err)
+	if !ok {
 		return d.node.mistake("%v", err)
 	}
-	n, steps := d.node, strings.FieldsFunc(match[1], func(r rune) bool { return strings.ContainsRune(".[]", r) })
-	switch {
-	case steps[0] == "Store" || steps[0] == "Secret" || steps[0] == "Observers":
-		return &mistake{text: "Options." + match[1] + ": " + match[2]}
-	case steps[0] == "Proxies":
+	n, path := d.node, wrong.Path
+	switch first := path[0]; first.Field {
+	case "Store", "Secret", "Observers":
+		return &mistake{text: "Options." + wrong.Error()}
+	case "Proxies":
 		n = l.root
-	case steps[0] == "Rules" && len(steps) > 1:
-		if i, _ := strconv.Atoi(steps[1]); i < len(d.rules) {
-			n, steps = d.rules[i].node, steps[2:]
+	case "Rules":
+		if first.IsItem && first.Index < len(d.rules) { // a preset's rule may be written elsewhere
+			n, path = d.rules[first.Index].node, path[1:]
 		}
 	}
-	for _, step := range steps {
-		for _, child := range n.children {
-			if fold(child.name) == fold(fileWords.Replace(step)) {
-				n = child
-			}
+	for _, step := range path {
+		n = n.follow(step)
+	}
+	return n.mistake("%.400s", fileWords.Replace(wrong.Err.Error()))
+}
+
+// follow returns n itself if the file doesn't have the step's field.
+func (n *node) follow(step setting.Step) *node {
+	for _, child := range n.children {
+		switch {
+		case fold(child.name) != fold(fileWords.Replace(step.Field)):
+		case step.IsItem && step.Index < len(child.items()):
+			return child.items()[step.Index]
+		default:
+			return child
 		}
 	}
-	return n.mistake("%.400s", fileWords.Replace(match[2]))
+	return n
 }

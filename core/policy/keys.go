@@ -5,10 +5,12 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
-var plainKeys = map[string]core.Key{"ip": core.IP(), "global": core.Global(), "route": core.Route(), "basic_auth": core.BasicAuth()}
+var plainKeys = map[string]core.Key{
+	"ip": core.IP(), "global": core.Global(), "route": core.Route(), "basic_auth": core.BasicAuth(),
+}
 
 // key reads a name, a map with one field, or a list of keys to join.
 func (l *loader) key(n *node) (key core.Key, err error) {
@@ -16,16 +18,16 @@ func (l *loader) key(n *node) (key core.Key, err error) {
 	case n.kind == yaml.ScalarNode:
 		key, err = registered("Keys", l.Keys, plainKeys)(n)
 	case n.kind == yaml.SequenceNode && len(n.children) > 0:
-		var keys []core.Key
-		keys, err = listOf(l.key)(n)
-		key = core.Join(keys...)
+		var parts []core.Key
+		parts, err = listOf(l.key)(n)
+		key = core.Join(parts...)
 	case len(n.children) == 1:
 		err = l.keyFields(&key).read(n)
 	default:
 		err = n.wants(`one key, such as "ip" or {header: X-API-Key}, or a list of keys to join`)
 	}
-	if err == nil && keydef.Err(key) != nil {
-		err = n.mistake("%v", keydef.Err(key))
+	if err == nil && keys.Key(key).Err() != nil {
+		err = n.mistake("%v", keys.Key(key).Err())
 	}
 	return key, err
 }

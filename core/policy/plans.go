@@ -6,7 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
 // plans reads a limit for each plan, by the plan's name in lower case.
@@ -30,17 +30,17 @@ func plans(n *node) (map[string]core.Limit, error) {
 
 func (l *loader) planKey(n *node) (core.Key, error) {
 	key, err := l.key(n)
-	if parts := keydef.Parts(key); err == nil && (len(parts) != 1 || !parts[0].IsText()) {
+	if parts := keys.Key(key).Parts(); err == nil && (len(parts) != 1 || !parts[0].IsText()) {
 		err = n.wants("one key that reads the plan's name, such as {value: plan}")
 	}
 	return key, err
 }
 
 // byPlan returns a LimitFunc that gives others to a request whose plan is missing or not listed.
-func byPlan(key core.Key, limits map[string]core.Limit, others core.Limit, maxBody int64) func(core.Request) (core.Limit, error) {
-	part := keydef.Parts(key)[0]
+func byPlan(key core.Key, limits map[string]core.Limit, others core.Limit) func(core.Request) (core.Limit, error) {
+	part := keys.Key(key).Parts()[0]
 	return func(req core.Request) (core.Limit, error) {
-		name, err := part.TextIn(req, maxBody)
+		name, err := part.Text(keys.Request(req))
 		if limit, ok := limits[strings.ToLower(strings.TrimSpace(name))]; ok {
 			return limit, err
 		}

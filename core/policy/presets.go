@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/preset"
 )
 
@@ -46,7 +46,7 @@ func (l *loader) recipes() map[string]recipe {
 
 func (l *loader) identity(n *node) (core.Key, error) {
 	key, err := l.key(n)
-	if err == nil && !keydef.IsIdentity(key) {
+	if err == nil && !keys.Key(key).IsIdentity() {
 		err = n.wants("a key that gives each name one spelling, such as {username: {field: username}} or {email: {field: email}}")
 	}
 	return key, err
@@ -74,7 +74,7 @@ func (l *loader) readPreset(d *definition, n *node) error {
 	unchanged := map[string]*rule{}
 	for i, given := range d.config.Rules {
 		given.Routes = onRoutes
-		d.rules[i] = rule{Rule: given, node: n, routes: n.child("routes"), key: cmp.Or(n.child("account"), n.child("recipient"))}
+		d.rules[i] = rule{Rule: given, node: n, routes: n.child("routes")}
 		unchanged[given.Name] = &d.rules[i]
 	}
 	if n.child("rules") == nil {

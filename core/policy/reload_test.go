@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/core/ident"
 	"github.com/throttle/throttle/core/internal/metrics"
 	"github.com/throttle/throttle/core/policy"
 	"github.com/throttle/throttle/stores"
@@ -98,6 +99,40 @@ func TestReloadLogsWhatChangedAndWhatStartsAfresh(t *testing.T) {
 		_, afresh, _ := strings.Cut(line, "afresh=")
 		assert.Equal(t, c.afresh, strings.Trim(afresh, `"[]`), c.after)
 		assert.Equal(t, c.afresh != "", send() == 3, "the log tells the truth about %s", c.after)
+	}
+}
+
+func TestReloadKnowsWhichKeysCountAlike(t *testing.T) {
+	type tenantKey int
+	upTo := func(n int) core.Key {
+		return core.Identity(core.Query("name"), func(name string) (string, error) { return name[:n], nil })
+	}
+	o := options()
+	o.Keys = map[string]core.Key{
+		"short": upTo(1), "long": upTo(5),
+		"first": core.Value(tenantKey(1)), "second": core.Value(tenantKey(2)),
+		"name": ident.Username(core.Query("name")),
+	}
+	o.Keys["brief"] = o.Keys["short"]
+	byKey := func(key string) string { return api("{name: r, limit: 3/hour, key: " + key + "}") }
+	login := "limiters: {api: {preset: {name: login, account: {email: {field: email}}, devices: browsers}}}"
+	for _, c := range []struct{ before, after, afresh string }{
+		{byKey("short"), byKey("long"), "[api.r]"},
+		{byKey("first"), byKey("second"), "[api.r]"},
+		{byKey("{username: {query: name}}"), byKey("{email: {query: name}}"), "[api.r]"},
+		{byKey("short"), byKey("brief"), "[]"},
+		{byKey("name"), byKey("{username: {query: name}}"), "[]"},
+		{login, login + " # again", "[]"},
+	} {
+		a := &app{t: t, path: filepath.Join(t.TempDir(), "limits.yaml")}
+		a.save(c.before)
+		o.Logger = slog.New(slog.NewTextHandler(a, nil))
+		var err error
+		a.Policy, err = policy.Load(a.path, o)
+		require.NoError(t, err)
+		a.Limiter("api")
+		require.NoError(t, a.reload(c.after))
+		assert.Contains(t, a.logged()[0], "afresh="+c.afresh, c.after)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/route"
 )
 
@@ -121,7 +121,7 @@ func (r *rule) summary() string {
 	if r.LimitFunc != nil {
 		limit = "the limit from " + r.node.child("limit_func").text
 	}
-	parts := []string{limit + ", by " + cmp.Or(strings.Join(keydef.Labels(r.Key), " and "), "Global")}
+	parts := []string{limit + ", by " + cmp.Or(strings.Join(key.Key(r.Key).Labels(), " and "), "Global")}
 	for _, plan := range slices.Sorted(maps.Keys(r.plans)) {
 		parts = append(parts, fmt.Sprintf("plan %s: %s", plan, r.plans[plan]))
 	}

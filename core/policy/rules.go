@@ -18,8 +18,8 @@ type rule struct {
 	plans  map[string]core.Limit
 	// node is where the rule is written: the preset, if the file doesn't change it.
 	node *node
-	// routes and key are where those are written, if anywhere.
-	routes, key *node
+	// routes is where those are written, if anywhere.
+	routes *node
 }
 
 // readRule sets the fields that n has, and leaves the rest as a preset gave them.
@@ -44,7 +44,8 @@ func (l *loader) readRule(r *rule, n *node) error {
 		"shadow":     into(&r.Shadow, boolean),
 	}.read(n)
 	r.Name = cmp.Or(r.Name, "default")
-	r.node, r.routes, r.key = n, cmp.Or(n.child("routes"), r.routes), cmp.Or(n.child("key"), r.key)
+	r.node = n
+	r.routes = cmp.Or(n.child("routes"), r.routes)
 	switch {
 	case err != nil:
 		return err
@@ -84,10 +85,11 @@ func (r *rule) checkPlans() error {
 // limitOf returns the rule's limit for a plan.
 func (r *rule) limitOf(plan string) core.Limit { return cmp.Or(r.plans[plan], r.Limit) }
 
-func (r *rule) build(maxBody int64) core.Rule {
+func (r *rule) build() core.Rule {
 	built := r.Rule
 	if r.plans != nil {
-		built.Limit, built.LimitFunc = core.Limit{}, byPlan(r.planBy, r.plans, r.Limit, maxBody)
+		built.Limit = core.Limit{}
+		built.LimitFunc = byPlan(r.planBy, r.plans, r.Limit)
 	}
 	return built
 }

@@ -1,11 +1,9 @@
 package preset
 
 import (
-	"errors"
 	"time"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
 )
 
 // OneTimeCodeOptions adds to [OneTimeCode].
@@ -33,7 +31,7 @@ func OneTimeCode(recipient core.Key, options ...OneTimeCodeOptions) core.Config 
 	const day = 24 * time.Hour
 	recipient, address := identity(recipient), core.IPPrefix(32, 56)
 	if len(options) > 1 {
-		recipient = core.Join(recipient, keydef.Invalid[core.Key](errors.New("OneTimeCode got several OneTimeCodeOptions; give it one")))
+		recipient = withMistake(recipient, "OneTimeCode got several OneTimeCodeOptions; give it one")
 	}
 	rules := []core.Rule{
 		{Name: "cooldown", Key: recipient, Limit: core.SlidingWindow(1, time.Minute), HideQuota: true},
@@ -48,7 +46,9 @@ func OneTimeCode(recipient core.Key, options ...OneTimeCodeOptions) core.Config 
 		},
 	}
 	if len(options) > 0 && options[0].Total != (core.Limit{}) {
-		rules = append(rules, core.Rule{Name: "total", Key: core.Global(), Limit: options[0].Total, Skip: namesNobody(recipient), HideQuota: true})
+		rules = append(rules, core.Rule{
+			Name: "total", Key: core.Global(), Limit: options[0].Total, Skip: namesNobody(recipient), HideQuota: true,
+		})
 	}
 	return core.Config{Name: "one-time-code", Rules: rules}
 }

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
 // API allows each address 100 requests a minute, under the rule "api".
@@ -48,19 +48,24 @@ func Rule(config *core.Config, name string) *core.Rule {
 // identity makes core.New fail on a key under which each spelling of a name
 // would have its own quota.
 func identity(key core.Key) core.Key {
-	if keydef.IsIdentity(key) {
+	if keys.Key(key).IsIdentity() {
 		return key
 	}
-	return core.Join(key, keydef.Invalid[core.Key](errors.New("a preset needs a key that gives each name one spelling; "+
-		"use a valid ident.Username, ident.Email, phone.Number or core.Identity")))
+	return withMistake(key, "a preset needs a key that gives each name one spelling; "+
+		"use a valid ident.Username, ident.Email, phone.Number or core.Identity")
+}
+
+// withMistake makes core.New fail on key.
+func withMistake(key core.Key, text string) core.Key {
+	return core.Join(key, core.Key(keys.Invalid(errors.New(text))))
 }
 
 // namesNobody returns a Skip for a GET, HEAD or OPTIONS that has no body and no
 // name for key, and so skips the rules that count by key too.
 func namesNobody(key core.Key) func(core.Request) bool {
 	return func(req core.Request) bool {
-		for _, part := range keydef.Parts(key) {
-			if part.IsIdentity() && !part.IsLeftOutOf(req) {
+		for _, part := range keys.Key(key).Parts() {
+			if part.IsIdentity() && !part.IsLeftOutOf(keys.Request(req)) {
 				return false
 			}
 		}

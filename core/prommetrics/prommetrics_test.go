@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -220,4 +221,34 @@ func TestMetricsAreWellNamedAndDocumentedAndAlertsUseOnlyThem(t *testing.T) {
 	for _, match := range regexp.MustCompile(`[^:](throttle_\w+)`).FindAllStringSubmatch(string(alerts), -1) {
 		assert.Contains(t, names, match[1])
 	}
+}
+
+func TestDroppedLimitersLeaveNothingBehind(t *testing.T) {
+	const limiters = 2000
+	metrics, store := prommetrics.New(), memstore.New(memstore.Options{MaxBytes: 8 << 20})
+	kept := observed(metrics, "kept", store, hourly(1))
+	require.NoError(t, observed(metrics, "banning", store, hourly(1)).Ban(t.Context(), "192.0.2.1", 0, ""))
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := heap()
+	for i := range limiters {
+		observed(metrics, "tenant-"+strconv.Itoa(i), store, hourly(1))
+	}
+
+	// Cleanups run on their own goroutine, some time after a collection.
+	const mostForEach = 100 // bytes, in maps that don't shrink
+	require.Eventually(t, func() bool { return heap()-before < limiters*mostForEach }, time.Minute, time.Millisecond)
+	for name := range scrape(t, metrics) {
+		assert.Contains(t, name, `limiter="kept"`)
+	}
+	assert.NotEmpty(t, scrape(t, metrics))
+	runtime.KeepAlive(kept)
+
+	bans, err := observed(metrics, "banning", store, hourly(1)).Overrides(t.Context())
+	require.NoError(t, err)
+	assert.Len(t, bans, 1, "a ban waits for the next limiter of its name")
 }

@@ -1,5 +1,5 @@
-// Package weakly schedules housekeeping that doesn't keep its subject alive, so
-// that limiters and stores need no Close.
+// Package weakly schedules housekeeping and keeps lists that don't keep their subjects
+// alive, so that limiters and stores need no Close.
 package weakly
 
 import (

@@ -10,7 +10,6 @@ import (
 	"github.com/nyaruka/phonenumbers"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
 )
 
 // Toll fraud has codes sent to many numbers that earn the attacker a share of the
@@ -23,13 +22,13 @@ var errCountry = errors.New("the phone number is in a country that this service 
 // told apart, so "US" lets in neither Canada nor Jamaica.
 func NumberIn(key core.Key, region string, countries ...string) core.Key {
 	if len(countries) == 0 {
-		return keydef.Invalid[core.Key](errors.New(`phone: NumberIn has no countries; list some, such as "US", or use Number`))
+		return invalid(errors.New(`phone: NumberIn has no countries; list some, such as "US", or use Number`))
 	}
 	var allowed []string
 	for _, country := range countries {
 		known, ok := knownCountry(country)
 		if !ok {
-			return keydef.Invalid[core.Key](fmt.Errorf(`phone: unknown country %q; use a two-letter ISO 3166 code such as "US" or "GB"`, country))
+			return invalid(fmt.Errorf(`phone: unknown country %q; use a two-letter ISO 3166 code such as "US" or "GB"`, country))
 		}
 		allowed = append(allowed, known)
 	}
@@ -59,7 +58,7 @@ func Country(key core.Key, region string) core.Key {
 func Prefix(key core.Key, region string, digits int) core.Key {
 	const longestNumber = 15
 	if digits < 1 || digits > longestNumber {
-		return keydef.Invalid[core.Key](fmt.Errorf("phone: a prefix of %d digits is out of range; use 1 to %d, such as 7", digits, longestNumber))
+		return invalid(fmt.Errorf("phone: a prefix of %d digits is out of range; use 1 to %d, such as 7", digits, longestNumber))
 	}
 	prefixOf := func(number string) string { return number[:min(len(number), 1+digits)] }
 	return grouped(key, region, prefixOf, func(text string) (string, bool) {
@@ -72,7 +71,7 @@ func Prefix(key core.Key, region string, digits int) core.Key {
 func grouped(key core.Key, region string, groupOf func(number string) string, named func(text string) (string, bool)) core.Key {
 	home, err := lookUpRegion(region)
 	if err != nil {
-		return keydef.Invalid[core.Key](err)
+		return invalid(err)
 	}
 	return core.Identity(key, func(text string) (string, error) {
 		number, err := home.key(text)

@@ -6,7 +6,7 @@ package phone
 
 import (
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/keydef"
+	keys "github.com/throttle/throttle/core/internal/key"
 )
 
 // Number counts the value of key as a phone number in E.164 form. A number that
@@ -19,7 +19,9 @@ import (
 func Number(key core.Key, region string) core.Key {
 	home, err := lookUpRegion(region)
 	if err != nil {
-		return keydef.Invalid[core.Key](err)
+		return invalid(err)
 	}
 	return core.Identity(key, home.key)
 }
+
+func invalid(err error) core.Key { return core.Key(keys.Invalid(err)) }

@@ -54,21 +54,36 @@ func parseAnyForm(text string) (netip.Addr, bool) {
 // parsePlainIPv4 reads "a.b.c.d" or "a.b.c.d:port" in one pass. That is nearly
 // every peer, and the general way took a tenth of a decision's time.
 func parsePlainIPv4(text string) (addr netip.Addr, hasPort, ok bool) {
-	var address, field uint32
-	dots, digits, i := 0, 0, 0
-	for ; i < len(text) && text[i] != ':'; i++ {
-		switch c := text[i]; {
-		case isDigit(c) && (digits == 0 || field != 0) && field*10+uint32(c-'0') <= 255:
-			field, digits = field*10+uint32(c-'0'), digits+1
-		case c == '.' && digits > 0:
-			address, field, dots, digits = address<<8|field, 0, dots+1, 0
-		default:
+	var address uint32
+	for fields := 1; ; fields++ {
+		field, digits := leadingField(text)
+		if digits == 0 {
 			return netip.Addr{}, false, false
 		}
+		address = address<<8 | field
+		text = text[digits:]
+		if fields == 4 {
+			break
+		}
+		if text == "" || text[0] != '.' {
+			return netip.Addr{}, false, false
+		}
+		text = text[1:]
 	}
 	var bytes [4]byte
-	binary.BigEndian.PutUint32(bytes[:], address<<8|field)
-	return netip.AddrFrom4(bytes), i < len(text), dots == 3 && digits > 0 && (i == len(text) || isPort(text[i+1:]))
+	binary.BigEndian.PutUint32(bytes[:], address)
+	return netip.AddrFrom4(bytes), text != "", text == "" || text[0] == ':' && isPort(text[1:])
+}
+
+// leadingField reads a number up to 255, and returns how many digits it has, or 0 if there is none.
+func leadingField(text string) (field uint32, digits int) {
+	for ; digits < min(len(text), 3) && isDigit(text[digits]); digits++ {
+		field = field*10 + uint32(text[digits]-'0')
+	}
+	if field > 255 || digits > 1 && text[0] == '0' {
+		return 0, 0
+	}
+	return field, digits
 }
 
 // cutPort returns what stands before a final ":port".
@@ -93,7 +108,7 @@ func isPort(text string) bool {
 	return text != "" && len(text) <= len("65535")
 }
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+func isDigit(c byte) bool { return c-'0' <= 9 }
 
 // isLastGroup reports whether tail can be the last group of an IPv6 address
 // that starts with head, rather than a port.

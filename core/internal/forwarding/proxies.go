@@ -1,11 +1,12 @@
 package forwarding
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
+
+	"github.com/throttle/throttle/core/internal/setting"
 )
 
 // Proxies is clientip.Proxies, which describes the fields.
@@ -18,19 +19,29 @@ type Proxies struct {
 
 // NewResolver checks p and returns its Resolver. An error starts with the field at fault.
 func NewResolver(p Proxies) (*Resolver, error) {
+	resolver, err := newResolver(p)
+	return resolver, setting.In("Proxies", err)
+}
+
+func newResolver(p Proxies) (*Resolver, error) {
 	header := strings.TrimSpace(p.Header)
 	switch {
 	case p.Hops < 0:
-		return nil, fmt.Errorf("Proxies.Hops: %d is negative; set the number of entries that your proxies add to the header, or 0", p.Hops)
+		return nil, setting.Errorf("Hops",
+			"%d is negative; set the number of entries that your proxies add to the header, or 0", p.Hops)
 	case p.Hops > maxHops:
-		return nil, fmt.Errorf("Proxies.Hops: %d is over the limit of %d; set the number of entries that your proxies add to the header", p.Hops, maxHops)
+		return nil, setting.Errorf("Hops",
+			"%d is over the limit of %d; set the number of entries that your proxies add to the header",
+			p.Hops, maxHops)
 	case p.Hops > 0 && len(p.Trusted) > 0:
-		return nil, errors.New("Proxies.Hops: can't be combined with Trusted; keep Trusted if you know the proxies' addresses, else Hops")
+		return nil, setting.Errorf("Hops",
+			"can't be combined with Trusted; keep Trusted if you know the proxies' addresses, else Hops")
 	case strings.Trim(header, tokenChars) != "":
-		return nil, fmt.Errorf("Proxies.Header: %q is not a header name; give one name, such as X-Real-IP", p.Header)
+		return nil, setting.Errorf("Header", "%q is not a header name; give one name, such as X-Real-IP", p.Header)
 	case p.Hops == 0 && len(p.Trusted) == 0:
 		if header != "" {
-			return nil, fmt.Errorf("Proxies.Header: any client can send %s; list the proxies that set it in Trusted, or set Hops", header)
+			return nil, setting.Errorf("Header",
+				"any client can send %s; list the proxies that set it in Trusted, or set Hops", header)
 		}
 		return &Resolver{trustRemoteAddr: p.TrustRemoteAddr}, nil
 	case header == "":
@@ -40,7 +51,8 @@ func NewResolver(p Proxies) (*Resolver, error) {
 	name := http.CanonicalHeaderKey(header)
 	res := &Resolver{hops: p.Hops, header: name, syntax: syntaxOf(name), trustRemoteAddr: p.TrustRemoteAddr}
 	if p.Hops > 1 && !res.syntax.isList() {
-		return nil, fmt.Errorf("Proxies.Hops: %s holds one address, so it has no entry %d; set Hops to 1", header, p.Hops)
+		return nil, setting.Errorf("Hops",
+			"%s holds one address, so it has no entry %d; set Hops to 1", header, p.Hops)
 	}
 	var trusted []netip.Prefix
 	covered := coverage{}
@@ -51,10 +63,11 @@ func NewResolver(p Proxies) (*Resolver, error) {
 		}
 		prefix, err := ParseRange(text)
 		if err != nil {
-			return nil, fmt.Errorf("Proxies.Trusted[%d]: %w", i, err)
+			return nil, setting.InItem("Trusted", i, err)
 		}
 		if covered.completedBy(prefix) {
-			return nil, fmt.Errorf("Proxies.Trusted[%d]: with the ranges before it, %q %s", i, text, coversEverything)
+			err := fmt.Errorf("with the ranges before it, %q %s", text, coversEverything)
+			return nil, setting.InItem("Trusted", i, err)
 		}
 		trusted = append(trusted, prefix)
 	}

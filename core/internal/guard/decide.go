@@ -5,15 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/throttle/throttle/internal/deadline"
 	"github.com/throttle/throttle/stores"
 )
-
-// longestGuess is the longest wait that the view tells. It may have missed a
-// reset or a refund, which the store will know of when it is back.
-const longestGuess = time.Minute
 
 // A Request is counters to charge together. Its slices are reused.
 type Request struct {
@@ -157,7 +152,7 @@ func (c *Client) fallBack(r Request) error {
 	}
 	for i := range r.Ops {
 		op, n := &r.Ops[i], &r.notes[i]
-		op.Result.RetryAfter, n.inView = min(op.Result.RetryAfter, longestGuess), op.Result.Receipt
+		n.inView = op.Result.Receipt
 		switch {
 		case n.inView.Cost == 0:
 		case IsSlots(op.Limit):

@@ -263,13 +263,17 @@ type told struct{ nodes sync.Map }
 
 // tell passes on the start and the end of an outage, each once.
 func (c *Client) tell(node string, cause error) {
+	hook := c.options.OnOutage
+	if hook == nil {
+		return
+	}
 	var wasDown bool
 	if cause == nil {
 		_, wasDown = c.told.nodes.LoadAndDelete(node)
 	} else {
 		_, wasDown = c.told.nodes.LoadOrStore(node, true)
 	}
-	if hook := c.options.OnOutage; hook != nil && wasDown == (cause == nil) {
+	if wasDown == (cause == nil) {
 		hook(node, cause)
 	}
 }

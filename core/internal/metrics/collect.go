@@ -14,10 +14,10 @@ import (
 func (s *Set) Collect(report Report) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, c := range s.names {
-		c.collect(name, report)
+	for _, c := range s.names.Values() {
+		c.collect(c.name, report)
 	}
-	waiting, down, memory := healthByName(s.limiters)
+	waiting, down, memory := healthByName(s.limiters.Values())
 	for name, length := range waiting {
 		report(queueLength, float64(length), name)
 	}

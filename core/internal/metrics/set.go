@@ -6,18 +6,21 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/heavy"
-	"github.com/throttle/throttle/core/internal/keydef"
+	"github.com/throttle/throttle/core/internal/key"
+	"github.com/throttle/throttle/internal/weakly"
 )
 
-// A Set counts what limiters do, adding up those of one name. It keeps every
-// limiter that it has observed. The zero Set is ready for use.
+// A Set counts what limiters do, adding up those of one name. It keeps no limiter
+// alive, and a name's series end with its last. The zero Set is ready for use.
 type Set struct {
 	mu       sync.Mutex
-	limiters []*core.Limiter
-	names    map[string]*counts
+	limiters weakly.Map[weak.Pointer[core.Limiter], core.Limiter]
+	// names are kept alive by their limiters' hooks.
+	names weakly.Map[string, counts]
 }
 
 // A Recorder returns the function that adds to one limiter's series of a histogram.
@@ -25,6 +28,7 @@ type Recorder func(metric *Metric, limiter string) func(ctx context.Context, sec
 
 // counts belong to the limiters of one name.
 type counts struct {
+	name                 string
 	requests             [core.OutcomeBanned + 1]atomic.Uint64
 	queueExits           [core.WaitRefused + 1]atomic.Uint64
 	storeErrors, outages atomic.Uint64
@@ -61,15 +65,10 @@ func (s *Set) Observe(limiter *core.Limiter, recorder Recorder) core.Hooks {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	name := limiter.Name()
-	if s.names == nil {
-		s.names = map[string]*counts{}
-	}
-	if s.names[name] == nil {
-		s.names[name] = &counts{rules: map[ruleLabels]*ruleCounts{}}
-	}
-	s.limiters = append(s.limiters, limiter)
+	s.limiters.LoadOrAdd(weak.Make(limiter), func() *core.Limiter { return limiter })
+	c := s.names.LoadOrAdd(name, func() *counts { return &counts{name: name, rules: map[ruleLabels]*ruleCounts{}} })
 
-	c, recordWait := s.names[name], recorder(waits, name)
+	recordWait := recorder(waits, name)
 	var rules atomic.Pointer[map[ruleLabels]usedRule]
 	rules.Store(c.follow(nil, limiter.Rules()))
 	hooks := core.Hooks{
@@ -123,7 +122,7 @@ func (c *counts) follow(before map[ruleLabels]usedRule, rules []core.Rule) *map[
 		if c.rules[labels] == nil {
 			c.rules[labels] = &ruleCounts{refusals: heavy.New[struct{}](sketchSlots, time.Now())}
 		}
-		now[labels] = usedRule{c.rules[labels], len(keydef.Labels(rule.Key)) > 0}
+		now[labels] = usedRule{c.rules[labels], !key.Key(rule.Key).IsGlobal()}
 		now[labels].hold(1)
 	}
 	// A removed rule is kept for one more update. If that undoes the removal, its

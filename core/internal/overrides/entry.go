@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -24,7 +24,7 @@ const (
 )
 
 // SubjectKey returns the key of one key under one rule.
-func SubjectKey(subject keyid.Subject) Key {
+func SubjectKey(subject key.Subject) Key {
 	low, high := subject.Words()
 	return Key{high: high, low: low}
 }
@@ -108,6 +108,14 @@ type Entry struct {
 	LimitText string
 	// Rule is empty for a network. Label describes the key.
 	Rule, Label, Reason, By string
+}
+
+// HasEnd is false for an entry that lasts until it is cleared.
+func (e *Entry) HasEnd() bool { return e.Until != Never }
+
+// TimeLeft is for an entry that has an end. It is never less than the stores' unit.
+func (e *Entry) TimeLeft() time.Duration {
+	return max(time.Until(time.UnixMicro(e.Until)), time.Microsecond)
 }
 
 func (e *Entry) endedBy(now int64) bool { return e.Kind == Clearing || e.Until <= now }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/core/internal/guard"
-	"github.com/throttle/throttle/core/internal/keyid"
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -71,7 +71,7 @@ type storedPart struct {
 func InStore(limiter, secret string) *Set {
 	s, r := newSet(), &remote{born: time.Now(), writing: make(chan struct{}, 1)}
 	// No rule can have this name, so no counter has these IDs.
-	hasher, space := keyid.NewSharedHasher(secret), keyid.NewSpace(limiter, "\x00overrides")
+	hasher, space := key.NewSharedHasher(secret), key.NewSpace(limiter, "\x00overrides")
 	hasher.Subject(&space, nil).SetID(&r.headID, stores.Limit{})
 	for i := range r.slots {
 		hasher.Subject(&space, []byte{byte(i)}).SetID(&r.slots[i].id, stores.Limit{})
@@ -83,10 +83,10 @@ func InStore(limiter, secret string) *Set {
 
 func (r *remote) age() time.Duration { return time.Since(r.born) - time.Duration(r.refreshed.Load()) }
 
-func (s *Set) freshen(ctx context.Context, c *guard.Client) {
+func (s *Set) freshen(ctx context.Context, c *guard.Client) error {
 	r := s.remote
 	if !c.HoldsDocuments() || r.age() < refreshAfter || c.IsDown(r.headID) {
-		return
+		return nil
 	}
 	r.starting.Lock()
 	age := r.age()
@@ -100,8 +100,10 @@ func (s *Set) freshen(ctx context.Context, c *guard.Client) {
 		select {
 		case <-done:
 		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 func (s *Set) refresh(c *guard.Client) {

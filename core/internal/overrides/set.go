@@ -13,14 +13,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/throttle/throttle/core/internal/guard"
-	"github.com/throttle/throttle/stores/memstore"
 )
 
 // Max is how many entries may be in force in a set.
@@ -33,11 +30,14 @@ var ErrFull = errors.New("throttle: there are too many overrides and bans")
 // that changes with the limiter's Config.
 type Set struct {
 	snapshot atomic.Pointer[Snapshot]
-	// remote is nil in memory.
+	// One of these is set, for a shared store or one in memory.
 	remote *remote
+	shelf  *shelf
 
 	mu    sync.Mutex
 	parts [parts]*part
+	// reviewDue says that a timer will ask whether the shelf should still keep the set.
+	reviewDue bool
 }
 
 func newSet() *Set {
@@ -48,31 +48,15 @@ func newSet() *Set {
 	return s
 }
 
-// inMemory holds a *Set for each memoryName, for as long as its store is in use.
-var inMemory sync.Map
-
-type memoryName struct {
-	store   weak.Pointer[memstore.Store]
-	limiter string
-}
-
-// InMemory returns the set of the limiters that have this name and store.
-func InMemory(store *memstore.Store, limiter string) *Set {
-	name := memoryName{weak.Make(store), limiter}
-	s, known := inMemory.LoadOrStore(name, newSet())
-	if !known {
-		runtime.AddCleanup(store, inMemory.Delete, any(name))
-	}
-	return s.(*Set)
-}
-
 // Current returns the set as of at most two seconds ago, or else as it was when
-// the store last answered.
-func (s *Set) Current(ctx context.Context, c *guard.Client) *Snapshot {
+// the store last answered. It fails only if ctx ends while it waits for a refresh.
+func (s *Set) Current(ctx context.Context, c *guard.Client) (*Snapshot, error) {
 	if s.remote != nil {
-		s.freshen(ctx, c)
+		if err := s.freshen(ctx, c); err != nil {
+			return nil, err
+		}
 	}
-	return s.snapshot.Load()
+	return s.snapshot.Load(), nil
 }
 
 // Known returns this instance's copy, however old.
@@ -101,6 +85,7 @@ func (s *Set) Put(ctx context.Context, c *guard.Client, e Entry) error {
 		return err
 	}
 	s.publish(i, s.parts[i].with(e, now))
+	s.keep()
 	return nil
 }
 

@@ -1,9 +1,10 @@
-package keyid
+package key
 
 import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"hash"
 	"hash/crc64"
@@ -26,7 +27,7 @@ type Space struct {
 
 // NewSpace returns the space of a rule's keys.
 func NewSpace(limiter, rule string) Space {
-	prefix := AppendText(AppendText([]byte("throttle/1"), limiter), rule)
+	prefix := appendText(appendText([]byte("throttle/1"), limiter), rule)
 	return Space{prefix: prefix, hash: maphash.Bytes(memorySeed, prefix)}
 }
 
@@ -40,8 +41,14 @@ func (s Subject) SetID(id *stores.ID, limit stores.Limit) {
 	if zone := limit.Zone(); zone != "" {
 		s.low ^= crc64.Checksum([]byte(zone), zoneTable)
 	}
+	s.high ^= uint64(limit.Period().Microseconds())<<8 | uint64(limit.Algorithm())
 	binary.LittleEndian.PutUint64(id[:8], s.low)
-	binary.LittleEndian.PutUint64(id[8:], s.high^(uint64(limit.Period().Microseconds())<<8|uint64(limit.Algorithm())))
+	binary.LittleEndian.PutUint64(id[8:], s.high)
+}
+
+// ShareCounter reports whether a key has one counter under both limits.
+func ShareCounter(a, b stores.Limit) bool {
+	return a.Algorithm() == b.Algorithm() && a.Period() == b.Period() && a.Zone() == b.Zone()
 }
 
 // Words returns the whole digest.
@@ -52,6 +59,13 @@ func (s Subject) Hash() uint64 { return s.low }
 
 // Fingerprint returns twelve hex digits that stand for the subject.
 func (s Subject) Fingerprint() string { return fmt.Sprintf("%012x", s.low>>16) }
+
+// Digest stands for a rule and a key in a challenge. It is the same in every process
+// and on every store.
+func Digest(rule string, key Bytes) string {
+	sum := sha256.Sum256(append(appendText(nil, rule), key...))
+	return hex.EncodeToString(sum[:16])
+}
 
 // A Hasher makes subjects, one at a time. The zero Hasher is for a store in memory.
 type Hasher struct {
@@ -70,7 +84,7 @@ func NewSharedHasher(secret string) Hasher {
 
 // Subject hashes a key. Within one process a seeded hash is as hard to collide as
 // SHA-256, and much faster.
-func (h *Hasher) Subject(space *Space, key []byte) Subject {
+func (h *Hasher) Subject(space *Space, key Bytes) Subject {
 	switch {
 	case h.shared != nil:
 		h.shared.Reset()
@@ -80,8 +94,9 @@ func (h *Hasher) Subject(space *Space, key []byte) Subject {
 		return Subject{binary.LittleEndian.Uint64(sum), binary.LittleEndian.Uint64(sum[8:])}
 	case len(key) == ipv4KeyBytes && key[0] == tagAddress:
 		// The commonest key is small enough to be its own hash, once stirred.
-		stirred := (uint64(key[2])<<32 + uint64(binary.LittleEndian.Uint32(key[3:])) + space.hash) * 0x9e3779b97f4a7c15
-		stirred = (stirred ^ stirred>>32) * 0x9e3779b97f4a7c15
+		const golden = 0x9e3779b97f4a7c15
+		stirred := (uint64(key[2])<<32 + uint64(binary.LittleEndian.Uint32(key[3:])) + space.hash) * golden
+		stirred = (stirred ^ stirred>>32) * golden
 		return Subject{low: stirred ^ stirred>>32}
 	default:
 		return Subject{low: maphash.Bytes(memorySeed, key) + space.hash}

@@ -1,4 +1,4 @@
-package core
+package key
 
 import (
 	"fmt"
@@ -7,16 +7,9 @@ import (
 	"strconv"
 )
 
-// HasValue reports whether [Value] would count r by what is stored under key,
-// and not by address as it does a guest. Use it to pick a plan for guests.
-func (r Request) HasValue(key any) bool {
-	text, _ := valueText(r.Value(key))
-	return text != ""
-}
-
-// valueText returns "" for a value that is missing, or is the ID that
+// ValueText returns "" for a value that is missing, or is the ID that
 // applications give to all guests.
-func valueText(value any) (string, error) {
+func ValueText(value any) (string, error) {
 	text, err := formatValue(value)
 	if text == "0" || text == "00000000-0000-0000-0000-000000000000" {
 		return "", nil
@@ -50,7 +43,8 @@ func formatValue(value any) (string, error) {
 	}
 	switch stringer, ok := value.(fmt.Stringer); {
 	case !ok:
-		return "", fmt.Errorf("a %T can't be a key; store a string, an integer or a fmt.Stringer, or use KeyFunc", value)
+		return "", fmt.Errorf("a %T can't be a key; store a string, an integer or a fmt.Stringer, or use KeyFunc",
+			value)
 	case v.IsZero():
 		return "", nil
 	default:

@@ -1,0 +1,90 @@
+package key
+
+import (
+	"log/slog"
+	"net/http"
+	"sync"
+
+	"github.com/throttle/throttle/core/internal/forwarding"
+)
+
+// DefaultMaxBodyBytes is the default of core's Config.MaxBodyBytes.
+const DefaultMaxBodyBytes = 1 << 20
+
+// Request is the type that core.Request is defined as.
+type Request struct {
+	http      *http.Request
+	framework Framework
+	native    any
+	settings  *Settings
+}
+
+// Framework is core.Framework.
+type Framework interface {
+	Route(native any) string
+	Param(native any, name string) string
+	Value(native, key any) any
+}
+
+// Settings are what a limiter's Config says about reading a request.
+type Settings struct {
+	Proxies      *forwarding.Resolver
+	Watch        *forwarding.Watch
+	MaxBodyBytes int64
+	Logger       func() *slog.Logger
+	// RouteUnseen logs that the limiter can't see the route.
+	RouteUnseen sync.Once
+}
+
+// Init fills in a request that no limiter has taken yet. The framework may be nil.
+func (r *Request) Init(request *http.Request, framework Framework, native any) {
+	r.http = request
+	r.framework = framework
+	r.native = native
+}
+
+// Use has the request read by a limiter's settings.
+func (r *Request) Use(settings *Settings) { r.settings = settings }
+
+// Settings returns nil until a limiter has taken the request.
+func (r *Request) Settings() *Settings { return r.settings }
+
+// HTTP returns the underlying request.
+func (r *Request) HTTP() *http.Request { return r.http }
+
+// Framework returns what Init was given.
+func (r *Request) Framework() (framework Framework, native any) { return r.framework, r.native }
+
+// MaxBodyBytes is the largest body that may be read.
+func (r *Request) MaxBodyBytes() int64 {
+	if r.settings == nil {
+		return DefaultMaxBodyBytes
+	}
+	return r.settings.MaxBodyBytes
+}
+
+// Route returns the route's pattern, or "".
+func (r *Request) Route() string {
+	if r.framework == nil {
+		return r.http.Pattern
+	}
+	return r.framework.Route(r.native)
+}
+
+// Param returns a path parameter, or "".
+func (r *Request) Param(name string) string {
+	if r.framework == nil {
+		return r.http.PathValue(name)
+	}
+	return r.framework.Param(r.native, name)
+}
+
+// Value returns what the framework's context holds under key, or else the request's.
+func (r *Request) Value(key any) any {
+	if r.framework != nil {
+		if value := r.framework.Value(r.native, key); value != nil {
+			return value
+		}
+	}
+	return r.http.Context().Value(key)
+}

@@ -1,0 +1,129 @@
+package core
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/throttle/throttle/core/internal/key"
+	"github.com/throttle/throttle/core/internal/overrides"
+	"github.com/throttle/throttle/stores"
+)
+
+const (
+	// shortestWait is what a client is told when room may come at any moment.
+	shortestWait = time.Second
+	// longestInOutage caps a wait that this instance has worked out by itself. It may
+	// have missed a reset or a refund, which the store will know of when it is back.
+	longestInOutage = time.Minute
+	// endlessBanWait is the wait of a ban without an end.
+	endlessBanWait = 24 * time.Hour
+)
+
+// A wait is the time until a check has room. It is zero for one that has.
+type wait struct {
+	// told is what the client hears.
+	told time.Duration
+	// full is the wait if nothing unforeseen makes room sooner. Waiting lines go by it.
+	full time.Duration
+	// turnedAwayAt is set, in Unix microseconds, if it was the check's line that refused.
+	turnedAwayAt int64
+}
+
+// An outlook is what an instance knows of a refusal, besides the store's result.
+type outlook struct {
+	// inOutage says that the instance has decided by itself.
+	inOutage bool
+	// refundDue says that requests in flight may soon give enough back.
+	refundDue bool
+	// overrideLeft is set if the key's override ends before there is room under it.
+	// The usual limit then returns, which is zero if it is unknown.
+	overrideLeft time.Duration
+	usual        Limit
+}
+
+// waitOf returns the wait of an op that was refused.
+func waitOf(op *stores.Op, o *outlook) wait {
+	full := op.Result.RetryAfter
+	if o.overrideLeft > 0 {
+		full = waitPastOverride(op, o.overrideLeft, o.usual)
+	}
+	if full <= 0 { // a store that refuses is believed, even if it doesn't say for how long
+		full = shortestWait
+	}
+	told := full
+	if o.inOutage {
+		told = min(told, longestInOutage)
+	}
+	if o.refundDue {
+		told = min(told, shortestWait)
+	}
+	return wait{told: told, full: full}
+}
+
+// waitPastOverride returns a wait after which op's cost fits the usual limit, which
+// returns after left. It errs on the long side, to spare the store a question.
+func waitPastOverride(op *stores.Op, left time.Duration, usual Limit) time.Duration {
+	switch {
+	case usual == Limit{}:
+		return op.Result.RetryAfter
+	case !key.ShareCounter(usual, op.Limit), op.Result.Used+max(op.Cost, 1) <= usual.Capacity():
+		return left
+	case usual.Capacity() >= op.Limit.Capacity() && usual.N() >= op.Limit.N():
+		return op.Result.RetryAfter
+	}
+	return max(op.Result.RetryAfter, op.Result.ResetAfter)
+}
+
+// behindLine returns the wait of a request that a line has turned away, at now.
+func (w wait) behindLine(lineWait time.Duration, now time.Time) wait {
+	told := cmp.Or(max(w.told, lineWait), shortestWait)
+	return wait{told: told, full: max(w.full, told), turnedAwayAt: now.UnixMicro()}
+}
+
+// standing returns a refused check's quota as the client is told it, from the store's
+// result. Either is nil if it is unknown.
+func (w *wait) standing(result *stores.Result) *stores.Result {
+	if w.turnedAwayAt != 0 { // what is left belongs to those who wait
+		result = cmp.Or(result, &stores.Result{Now: w.turnedAwayAt})
+		return &stores.Result{
+			Used:       result.Used,
+			RetryAfter: w.told,
+			ResetAfter: max(result.ResetAfter, w.told),
+			BlockedFor: result.BlockedFor,
+			Now:        result.Now,
+		}
+	}
+	if result == nil || result.RetryAfter == w.told {
+		return result
+	}
+	told := *result
+	told.RetryAfter = w.told
+	return &told
+}
+
+// endsFirst reports whether an override, which may be nil, ends within the result's
+// wait, and when. A block outlasts it.
+func endsFirst(override *overrides.Entry, result *stores.Result) (left time.Duration, ok bool) {
+	if override == nil || !override.HasEnd() || result.BlockedFor > 0 {
+		return 0, false
+	}
+	if left := override.TimeLeft(); left < result.RetryAfter {
+		return left, true
+	}
+	return 0, false
+}
+
+func banWait(ban *overrides.Entry) time.Duration {
+	if !ban.HasEnd() {
+		return endlessBanWait
+	}
+	return ban.TimeLeft()
+}
+
+// longerBan returns the ban with the longer wait. Either may be nil.
+func longerBan(a, b *overrides.Entry) *overrides.Entry {
+	if a == nil || b != nil && banWait(b) > banWait(a) {
+		return b
+	}
+	return a
+}
