@@ -1,6 +1,10 @@
 package stores
 
-import "time"
+import (
+	"time"
+
+	"github.com/throttle/throttle/internal/attached"
+)
 
 // An ID names a counter. It is a digest, so it is evenly spread and holds no
 // key in clear. One ID is always used with one algorithm and period.
@@ -92,7 +96,11 @@ type Result struct {
 	Now int64
 	// Receipt is zero if nothing was counted.
 	Receipt Receipt
+
+	attachment
 }
+
+type attachment = attached.Field
 
 // A Receipt identifies a charge to the store that took it.
 type Receipt struct {

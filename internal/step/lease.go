@@ -29,10 +29,10 @@ const (
 	cellNames = 1 << 31
 )
 
-func (h Hit) isCell() bool { return h.Value < 0 }
+func isCell(h Hit) bool { return h.Value < 0 }
 
-func (h Hit) slots() int64 {
-	if h.isCell() {
+func slotsOf(h Hit) int64 {
+	if isCell(h) {
 		return -h.Value % cellSlots
 	}
 	return 1
@@ -73,10 +73,10 @@ func (s *State) firstSlot(tag int64) int {
 
 func (s *State) dropLapsedSlots(cutoff int64) {
 	for len(s.Hits) > 0 && s.Hits[0].At <= cutoff {
-		if s.Hits[0].isCell() {
+		if isCell(s.Hits[0]) {
 			s.addCells(-1)
 		}
-		s.Used, s.Hits = s.Used-s.Hits[0].slots(), s.Hits[1:]
+		s.Used, s.Hits = s.Used-slotsOf(s.Hits[0]), s.Hits[1:]
 	}
 }
 
@@ -106,7 +106,7 @@ func (s *State) addToCell(now, slots int64, op *stores.Op) int64 {
 	value, start := -(now % cellNames * cellSlots), now-now%(period(op)/cellsPerPeriod)
 	s.addCells(1)
 	for i := len(s.Hits) - 1; i >= 0 && s.Hits[i].At >= start; i-- {
-		if hit := s.Hits[i]; hit.isCell() && hit.slots()+slots < cellSlots {
+		if hit := s.Hits[i]; isCell(hit) && slotsOf(hit)+slots < cellSlots {
 			value, s.Hits = hit.Value, slices.Delete(s.Hits, i, i+1)
 			s.addCells(-1)
 			break
@@ -132,11 +132,11 @@ func (s *State) freeSlots(now int64, op *stores.Op) {
 
 func (s *State) takeFromCell(name, slots int64, op *stores.Op) {
 	for i, hit := range slices.Backward(s.Hits) {
-		if hit.isCell() && -hit.Value/cellSlots == name {
-			if slots < hit.slots() {
+		if isCell(hit) && -hit.Value/cellSlots == name {
+			if slots < slotsOf(hit) {
 				s.Hits[i].Value += slots
 			} else {
-				slots, s.Hits = hit.slots(), slices.Delete(s.Hits, i, i+1)
+				slots, s.Hits = slotsOf(hit), slices.Delete(s.Hits, i, i+1)
 				s.addCells(-1)
 			}
 			s.Used -= slots

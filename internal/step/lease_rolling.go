@@ -54,7 +54,7 @@ func (s *State) openSlots(now int64, op *stores.Op) {
 func (s *State) recount() {
 	s.Used, s.Block = 0, Block{}
 	for _, hit := range s.Hits {
-		if s.Used += hit.slots(); hit.isCell() {
+		if s.Used += slotsOf(hit); isCell(hit) {
 			s.addCells(1)
 		}
 	}

@@ -6,7 +6,11 @@
 // doubles give the same results.
 package step
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/throttle/throttle/internal/attached"
+)
 
 const (
 	// maxUsed is where debt stops growing.
@@ -51,10 +55,7 @@ type State struct {
 }
 
 // A Hit is a cost counted at a time, or a Concurrent limit's slot or cell.
-type Hit struct {
-	At    int64
-	Value int64
-}
+type Hit = attached.Hit
 
 // KeepUntil returns when the state can be forgotten. If that is not after now,
 // a store deletes it.

@@ -144,6 +144,7 @@ func (u *update) change(clock Clock, values [][]byte) []Write {
 	if len(u.lacking) > 0 {
 		return nil
 	}
+	u.attachWindows(records, clock.Now.UnixMicro())
 
 	var writes []Write
 	for i, r := range records {
@@ -157,6 +158,16 @@ func (u *update) change(clock Clock, values [][]byte) []Write {
 		}
 	}
 	return writes
+}
+
+func (u *update) attachWindows(records []record, now int64) {
+	windows := step.Windows{Counters: len(records)}
+	for _, ops := range u.calls {
+		for i := range ops {
+			index := u.indexOf(ops[i].ID)
+			windows.Attach(&ops[i], index, &records[index].State, now)
+		}
+	}
 }
 
 // decide carries out one call, whose ops belong to the records at indexes.

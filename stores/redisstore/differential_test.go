@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/throttle/throttle/internal/attached"
 	"github.com/throttle/throttle/internal/step"
 	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
@@ -143,6 +144,9 @@ func (w *twin) apply(t *rapid.T, batch ...[]stores.Op) {
 	}
 	require.NoError(t, w.store.ApplyBatch(batch...))
 	for i := range batch {
+		for j := range batch[i] {
+			w.takeWindow(t, &batch[i][j])
+		}
 		if !slices.Equal(want[i], batch[i]) {
 			require.Equal(t, want[i], batch[i], "call %d", i)
 		}
@@ -167,6 +171,25 @@ func (w *twin) apply(t *rapid.T, batch ...[]stores.Op) {
 			require.Equal(t, want, got, key)
 		}
 	}
+}
+
+// takeWindow removes the window that came with op's result, which must be the counter after the batch.
+func (w *twin) takeWindow(t *rapid.T, op *stores.Op) {
+	window := attached.Get(&op.Result)
+	attached.Clear(&op.Result)
+	if op.Limit.Algorithm() != stores.AlgorithmSlidingWindow || op.Verb == stores.Reset {
+		require.Nil(t, window)
+		return
+	}
+	state := w.counters[op.ID].state
+	want := attached.Window{Now: max(state.At, w.now.UnixMicro())}
+	for _, hit := range state.Hits {
+		if hit.At > want.Now-op.Limit.Period().Microseconds() {
+			want.Tag = state.Tag
+			want.Hits = append(want.Hits, hit)
+		}
+	}
+	require.Equal(t, &want, window)
 }
 
 // essence leaves out what means nothing: the end of a block that is over, and an empty slice.

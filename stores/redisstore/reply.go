@@ -80,7 +80,19 @@ func (sc *script) readResults() error {
 		}
 		indexes = indexes[len(r.Ops):]
 	}
+	sc.attachWindows(counters, clock.Now)
 	return nil
+}
+
+func (sc *script) attachWindows(counters []step.State, now int64) {
+	windows := step.Windows{Counters: len(counters)}
+	indexes := sc.keys
+	for _, r := range sc.requests {
+		for i, index := range indexes[:len(r.Ops)] {
+			windows.Attach(&r.Ops[i], int(index), &counters[index], now)
+		}
+		indexes = indexes[len(r.Ops):]
+	}
 }
 
 // refusals are the codes with which Redis turns a script away, or its first write.
