@@ -18,21 +18,32 @@ func (s *Store) placeOfLease(counter *place, op *stores.Op) place {
 	return s.placeOf(&id)
 }
 
-func (sh *shard) spareLease(i int) *step.State {
+func (sh *shard) spareLease(i int) *step.Lease {
 	for len(sh.spareLeases) <= i {
-		sh.spareLeases = append(sh.spareLeases, new(step.State))
+		sh.spareLeases = append(sh.spareLeases, new(step.Lease))
 	}
 	return sh.spareLeases[i]
 }
 
 // loadLease fills in lease and returns it, or nil if there is no record nor room for one.
-func (p *place) loadLease(lease *step.State) *step.State {
-	*lease = step.State{}
-	p.shard.load(p.shard.table.find(p.hash), lease, nil)
-	if lease.Expires == 0 && !p.shard.fitsLease(weight(0)) {
+func (p *place) loadLease(lease *step.Lease) *step.Lease {
+	var record step.State
+	p.shard.load(p.shard.table.find(p.hash), &record, nil)
+	if record.Used == 0 && !p.shard.fitsLease(weight(0)) {
 		return nil
 	}
+	*lease = step.Lease{Share: record.Used, Tag: record.Tag}
 	return lease
+}
+
+// saveLease keeps a record like a counter, and reports whether slots have moved.
+func (p *place) saveLease(now int64, op *stores.Op, lease *step.Lease) (moved bool) {
+	record := step.State{At: now, Used: lease.Share, Tag: lease.Tag, Changed: true}
+	if lease.Share != 0 {
+		record.Expires = now + op.Limit.Period().Microseconds()
+	}
+	p.spot = p.shard.table.find(p.hash)
+	return p.shard.save(now, p, op, &record)
 }
 
 // fitsLease keeps leases, which are never evicted, to a share of the budget.
@@ -56,5 +67,5 @@ func (sh *shard) hasRoomForLease(at spot, op *stores.Op, state *step.State) bool
 		return true
 	}
 	// A renewal takes no more room.
-	return op.Verb == stores.Debit && (state.Lease != nil && state.Lease.Expires != 0 || state.Lists(op.Tag))
+	return op.Verb == stores.Debit && (state.Lease != nil && state.Lease.Share != 0 || state.Lists(op.Tag))
 }

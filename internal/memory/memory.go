@@ -77,7 +77,8 @@ func (s *Store) Apply(ops []stores.Op) error {
 }
 
 func (s *Store) applyOne(ops []stores.Op) error {
-	places, states := [1]place{s.placeOf(&ops[0].ID)}, [1]step.State{}
+	places := [1]place{s.placeOf(&ops[0].ID)}
+	states := [1]step.State{}
 	places[0].shard.mu.Lock()
 	defer places[0].shard.mu.Unlock()
 	return s.applyLocked(ops, places[:], states[:])
@@ -86,7 +87,8 @@ func (s *Store) applyOne(ops []stores.Op) error {
 // applyAll locks each op's place and, if asked, after those each op's lease's.
 func (s *Store) applyAll(ops []stores.Op, withLeases bool) error {
 	const usual = 6
-	places, locks := make([]place, 0, usual), make([]int, 0, usual)
+	places := make([]place, 0, usual)
+	locks := make([]int, 0, usual)
 	for i := range ops {
 		places = append(places, s.placeOf(&ops[i].ID))
 	}
@@ -119,7 +121,7 @@ func (s *Store) applyLocked(ops []stores.Op, places []place, states []step.State
 		if ops[i].Limit.Algorithm() != stores.AlgorithmConcurrent {
 			continue
 		}
-		if states[i].NeedsLease(&ops[i], step.MaxListed) {
+		if states[i].NeedsLease(&ops[i]) {
 			if len(places) == len(ops) {
 				return errNeedsLeases
 			}
@@ -141,9 +143,7 @@ func (s *Store) applyLocked(ops []stores.Op, places []place, states []step.State
 		}
 		moved = p.shard.save(clock.Now, p, &ops[i], &states[i]) || moved
 		if lease := states[i].Lease; lease != nil && lease.Changed {
-			p = &places[len(ops)+i]
-			p.spot = p.shard.table.find(p.hash)
-			moved = p.shard.save(clock.Now, p, &ops[i], lease) || moved
+			moved = places[len(ops)+i].saveLease(clock.Now, &ops[i], lease) || moved
 		}
 	}
 	if moved {

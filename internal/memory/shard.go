@@ -17,7 +17,7 @@ type shard struct {
 	arena []step.Hit
 	spare []step.Hit
 	// spareLeases are a call's lease records, which would escape from its stack.
-	spareLeases []*step.State
+	spareLeases []*step.Lease
 	// earliest is no later than the first keepUntil, and lets a sweep pass by.
 	earliest  int64
 	writes    uint32
@@ -77,7 +77,8 @@ func (sh *shard) save(now int64, p *place, op *stores.Op, state *step.State) (mo
 		sh.arena = sh.arena[:sp.offset+sp.size]
 	}
 	if s == nil {
-		s, moved = sh.table.insert(p.hash, p.spot.index), true
+		s = sh.table.insert(p.hash, p.spot.index)
+		moved = true
 	}
 	sh.leased -= s.leaseWeight()
 	s.pack(state, sh.arena, sp)
@@ -92,10 +93,12 @@ func (sh *shard) save(now int64, p *place, op *stores.Op, state *step.State) (mo
 func (sh *shard) rebuild(now int64, room int) {
 	live := sh.evictToFit(gather(sh.table.slots, now), room, now)
 	cells := room
-	sh.earliest, sh.leased = math.MaxInt64, 0
+	sh.earliest = math.MaxInt64
+	sh.leased = 0
 	for i := range live {
 		cells += live[i].span().size
-		sh.earliest, sh.leased = min(sh.earliest, live[i].keepUntil), sh.leased+live[i].leaseWeight()
+		sh.earliest = min(sh.earliest, live[i].keepUntil)
+		sh.leased = sh.leased + live[i].leaseWeight()
 	}
 
 	// Always a new arena: the states of the call in progress point into the old one.

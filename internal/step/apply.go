@@ -15,7 +15,8 @@ const slotWait = 1_000_000
 func Apply(clock Clock, ops []stores.Op, states []State) {
 	admitted := true
 	for i := range ops {
-		op, s := &ops[i], &states[i]
+		op := &ops[i]
+		s := &states[i]
 		op.Result = stores.Result{Allowed: true, Now: clock.Now + clock.ToUnix}
 		s.catchUp(clock.Now, op)
 		if Judges(op.Verb) {
@@ -24,7 +25,8 @@ func Apply(clock Clock, ops []stores.Op, states []State) {
 		}
 	}
 	for i := range ops {
-		op, s := &ops[i], &states[i]
+		op := &ops[i]
+		s := &states[i]
 		switch op.Verb {
 		case stores.Charge:
 			if admitted && op.Result.Allowed {
@@ -44,7 +46,8 @@ func Apply(clock Clock, ops []stores.Op, states []State) {
 			*s = State{Expires: clock.Now + op.For.Microseconds(), Used: op.Tag, At: clock.Now, Changed: true}
 			continue
 		case stores.Take:
-			op.Result.Allowed, op.Result.Receipt.Tag = s.Expires != 0, s.Used
+			op.Result.Allowed = s.Expires != 0
+			op.Result.Receipt.Tag = s.Used
 			*s = State{Changed: true}
 			continue
 		}
@@ -85,7 +88,8 @@ func (s *State) catchUp(now int64, op *stores.Op) {
 	case algorithm == stores.AlgorithmTokenBucket:
 		s.refill(now, op)
 	case calendar && s.Expires > now+period(op):
-		s.Expires, s.Changed = now+period(op), true
+		s.Expires = now + period(op)
+		s.Changed = true
 	}
 	s.At = now
 }
@@ -98,7 +102,8 @@ func (s *State) judge(clock Clock, op *stores.Op) {
 	} else if wait > 0 && op.Block.For > 0 && op.Verb != stores.Peek {
 		wait = s.startBlock(clock.Now, op, wait)
 	}
-	op.Result.Allowed, op.Result.RetryAfter = wait == 0, duration(wait)
+	op.Result.Allowed = wait == 0
+	op.Result.RetryAfter = duration(wait)
 }
 
 // wait returns the time until the limit has room for the cost.
@@ -123,7 +128,9 @@ func (s *State) wait(clock Clock, op *stores.Op) int64 {
 
 // add counts the cost and writes the receipt.
 func (s *State) add(clock Clock, op *stores.Op) {
-	cost, at, before := min(op.Cost, maxUsed-s.Used), clock.Now-op.Age.Microseconds(), s.Used
+	cost := min(op.Cost, maxUsed-s.Used)
+	at := clock.Now - op.Age.Microseconds()
+	before := s.Used
 	if cost == 0 {
 		return
 	}
@@ -134,7 +141,8 @@ func (s *State) add(clock Clock, op *stores.Op) {
 		}
 		s.addHit(at, cost, op)
 	case stores.AlgorithmTokenBucket:
-		cost, at = s.takeTokens(clock.Now, cost, op), clock.Now
+		cost = s.takeTokens(clock.Now, cost, op)
+		at = clock.Now
 	case stores.AlgorithmConcurrent:
 		at = clock.Now
 		s.takeSlots(at, min(cost, stores.MaxConcurrent), op)
@@ -153,10 +161,12 @@ func (s *State) add(clock Clock, op *stores.Op) {
 }
 
 func (s *State) refund(now int64, op *stores.Op) {
-	amount, used, remainder := min(op.Cost, op.Receipt.Cost, s.Used), s.Used, s.Remainder
+	amount := min(op.Cost, op.Receipt.Cost, s.Used)
+	used := s.Used
+	remainder := s.Remainder
 	switch algorithm := op.Limit.Algorithm(); {
 	case algorithm == stores.AlgorithmConcurrent:
-		s.freeSlots(now, op)
+		s.freeSlots(op)
 	case amount == 0 || op.Receipt.Tag != int64(s.Tag):
 	case algorithm == stores.AlgorithmSlidingWindow:
 		s.refundHit(now, amount, op)
@@ -165,7 +175,8 @@ func (s *State) refund(now int64, op *stores.Op) {
 	default:
 		s.refundToWindow(amount, op)
 	}
-	if gave := s.Used != used || s.Remainder != remainder; s.Used < op.Limit.Capacity() && (gave || s.expiredInBlock(now, op)) {
+	gaveBack := s.Used != used || s.Remainder != remainder
+	if s.Used < op.Limit.Capacity() && (gaveBack || s.expiredInBlock(now, op)) {
 		s.undoBlock(now, op)
 	}
 	if s.Used == 0 {
@@ -175,12 +186,14 @@ func (s *State) refund(now int64, op *stores.Op) {
 
 // report describes the counter in op's result.
 func (s *State) report(now int64, op *stores.Op) {
-	r, algorithm := &op.Result, op.Limit.Algorithm()
+	r := &op.Result
+	algorithm := op.Limit.Algorithm()
 	drains := max(s.Expires-now, 0)
 	if algorithm == stores.AlgorithmConcurrent && s.Used > 0 {
 		drains = slotWait
 	}
-	r.Used, r.BlockedFor = s.Used, duration(max(s.Block.Until-now, 0))
+	r.Used = s.Used
+	r.BlockedFor = duration(max(s.Block.Until-now, 0))
 	r.ResetAfter = max(duration(drains), r.BlockedFor)
 	if r.BlockedFor == 0 {
 		r.Remaining = max(op.Limit.Capacity()-s.Used, 0)

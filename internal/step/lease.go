@@ -22,12 +22,22 @@ const (
 	// MaxListed is the length of the list past which leases spill.
 	MaxListed = 128
 
-	// A cell's Value is -(name*cellSlots + slots), and a record's Used is the same
+	// A cell's Value is -(name*cellSlots + slots), and a record's Share is the same
 	// without the sign. The name is the time at which the cell opened, modulo
 	// cellNames. Unlike its At, that stays when the clock steps back.
 	cellSlots = 1 << 20
 	cellNames = 1 << 31
 )
+
+// A Lease is the record of a spilled lease. The zero Lease is none.
+type Lease struct {
+	// Share is its cell's name and its own slots, as name*cellSlots + slots.
+	Share int64
+	// Tag is its counter's, which a reset changes.
+	Tag uint16
+	// Changed is set by Apply if the record must be saved.
+	Changed bool
+}
 
 func isCell(h Hit) bool { return h.Value < 0 }
 
@@ -44,16 +54,16 @@ func UsesLease(op *stores.Op) bool {
 		(op.Verb == stores.Refund || op.Cost > 0 && (op.Verb == stores.Charge || op.Verb == stores.Debit))
 }
 
-// NeedsLease reports whether the store should set s.Lease before it applies op.
-// The store lists up to maxListed slots, which is MaxListed or more.
-func (s *State) NeedsLease(op *stores.Op, maxListed int64) bool {
+// NeedsLease reports whether op may read or change s.Lease. It is for a store that
+// pays for loading one.
+func (s *State) NeedsLease(op *stores.Op) bool {
 	switch {
 	case !UsesLease(op):
 		return false
 	case op.Verb == stores.Charge:
-		return int64(len(s.Hits))+op.Cost > maxListed && op.Limit.CanFit(op.Cost)
+		return int64(len(s.Hits))+op.Cost > MaxListed && op.Limit.CanFit(op.Cost)
 	case op.Verb == stores.Debit:
-		return s.cells() > 0 || s.Used+op.Cost > maxListed
+		return s.cells() > 0 || s.Used+op.Cost > MaxListed
 	default:
 		return s.cells() > 0 && !s.Lists(op.Tag)
 	}
@@ -76,7 +86,8 @@ func (s *State) dropLapsedSlots(cutoff int64) {
 		if isCell(s.Hits[0]) {
 			s.addCells(-1)
 		}
-		s.Used, s.Hits = s.Used-slotsOf(s.Hits[0]), s.Hits[1:]
+		s.Used -= slotsOf(s.Hits[0])
+		s.Hits = s.Hits[1:]
 	}
 }
 
@@ -86,12 +97,12 @@ func (s *State) takeSlots(now, slots int64, op *stores.Op) {
 		s.Tag = uint16(op.Tag)
 	}
 	if op.Verb == stores.Debit {
-		s.freeSlots(now, op)
+		s.freeSlots(op)
 		crowd = s.Used
 	}
-	if crowd+slots > MaxListed && s.Lease != nil && s.maySpill() {
+	if crowd+slots > MaxListed && s.Lease != nil {
 		name := s.addToCell(now, slots, op)
-		*s.Lease = State{Expires: now + period(op), Used: name*cellSlots + slots, At: now, Tag: s.Tag, Changed: true}
+		*s.Lease = Lease{Share: name*cellSlots + slots, Tag: s.Tag, Changed: true}
 	} else {
 		for range slots {
 			s.Hits = append(s.Hits, Hit{At: now, Value: op.Tag})
@@ -103,11 +114,13 @@ func (s *State) takeSlots(now, slots int64, op *stores.Op) {
 
 // addToCell returns the cell's name.
 func (s *State) addToCell(now, slots int64, op *stores.Op) int64 {
-	value, start := -(now % cellNames * cellSlots), now-now%(period(op)/cellsPerPeriod)
+	value := -(now % cellNames * cellSlots)
+	start := now - now%(period(op)/cellsPerPeriod)
 	s.addCells(1)
 	for i := len(s.Hits) - 1; i >= 0 && s.Hits[i].At >= start; i-- {
 		if hit := s.Hits[i]; isCell(hit) && slotsOf(hit)+slots < cellSlots {
-			value, s.Hits = hit.Value, slices.Delete(s.Hits, i, i+1)
+			value = hit.Value
+			s.Hits = slices.Delete(s.Hits, i, i+1)
 			s.addCells(-1)
 			break
 		}
@@ -116,17 +129,17 @@ func (s *State) addToCell(now, slots int64, op *stores.Op) int64 {
 	return -value / cellSlots
 }
 
-func (s *State) freeSlots(now int64, op *stores.Op) {
+func (s *State) freeSlots(op *stores.Op) {
 	if i := s.firstSlot(op.Tag); i >= 0 {
 		others := slices.DeleteFunc(s.Hits[i:], func(slot Hit) bool { return slot.Value == op.Tag })
 		s.Used -= int64(len(s.Hits) - i - len(others))
 		s.Hits = s.Hits[:i+len(others)]
 		s.hitsChanged(op)
-	} else if s.cells() > 0 && s.Lease != nil && s.Lease.Expires > now {
+	} else if s.Lease != nil && s.Lease.Share != 0 {
 		if s.Lease.Tag == s.Tag { // or else the counter has been reset
-			s.takeFromCell(s.Lease.Used/cellSlots, s.Lease.Used%cellSlots, op)
+			s.takeFromCell(s.Lease.Share/cellSlots, s.Lease.Share%cellSlots, op)
 		}
-		*s.Lease = State{Changed: true}
+		*s.Lease = Lease{Changed: true}
 	}
 }
 
@@ -136,7 +149,8 @@ func (s *State) takeFromCell(name, slots int64, op *stores.Op) {
 			if slots < slotsOf(hit) {
 				s.Hits[i].Value += slots
 			} else {
-				slots, s.Hits = slotsOf(hit), slices.Delete(s.Hits, i, i+1)
+				slots = slotsOf(hit)
+				s.Hits = slices.Delete(s.Hits, i, i+1)
 				s.addCells(-1)
 			}
 			s.Used -= slots

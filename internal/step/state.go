@@ -38,17 +38,16 @@ type State struct {
 	At int64
 	// Remainder is a bucket's progress to its next token, in 1/period tokens.
 	Remainder int64
-	// Hits are a sliding window's hits, a bucket's latest charges or a Concurrent
-	// limit's slots, oldest first. Apply may overwrite and append to the slice if it sets Changed.
+	// Hits are a sliding window's hits, a bucket's latest charges or a Concurrent limit's
+	// slots, oldest first. Apply may overwrite and append to the slice if it sets Changed.
 	Hits  []Hit
 	Block Block
 	// Tag tells this counter from an earlier one under the same ID.
 	Tag uint16
 
-	// Lease is the record of the op's own lease, which a store keeps like a counter
-	// under the counter's ID and the op's Tag. The store sets it if NeedsLease, and
-	// saves it with the counter if it is Changed. Without it, nothing spills.
-	Lease *State
+	// Lease is the record of the op's own lease, which Apply reads and may change.
+	// Without it, nothing spills.
+	Lease *Lease
 
 	// Changed is set by Apply if the state must be saved.
 	Changed bool
@@ -63,7 +62,11 @@ func (s *State) KeepUntil() int64 { return max(s.Expires, s.Block.Forget) }
 
 // empty forgets the usage and keeps the block.
 func (s *State) empty() {
-	s.Expires, s.Used, s.Remainder, s.Tag, s.Hits = 0, 0, 0, 0, s.Hits[:0]
+	s.Expires = 0
+	s.Used = 0
+	s.Remainder = 0
+	s.Tag = 0
+	s.Hits = s.Hits[:0]
 }
 
 // followClockBack moves the state back with a clock that has stepped back, as if
@@ -81,5 +84,6 @@ func (s *State) followClockBack(now int64, calendar bool) {
 	for i := range s.Hits {
 		s.Hits[i].At -= by
 	}
-	s.At, s.Changed = now, true
+	s.At = now
+	s.Changed = true
 }

@@ -59,8 +59,7 @@ var ErrConflict = errors.New("kvstore: another instance was in the way")
 
 // Capacity says what a backend can take.
 type Capacity struct {
-	// Updates is how many updates may run at once on a server. Zero means 2. With
-	// OneID, one on a crowded Concurrent limit may start as many more for its leases.
+	// Updates is how many updates may run at once on a server. Zero means 2.
 	Updates int
 	// OneID says that an update is atomic for one ID only. A call with several
 	// is then read, charged and, after a lost race, given back one ID at a time,
@@ -112,7 +111,8 @@ type Write struct {
 func New(backend Backend) stores.Queued {
 	s := newStore(backend)
 	if sharded, ok := backend.(ShardedBackend); ok {
-		s.node, s.capacity.OneID = sharded.Node, true
+		s.node = sharded.Node
+		s.capacity.OneID = true
 		return shardedStore{s}
 	}
 	return s

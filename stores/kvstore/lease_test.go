@@ -17,7 +17,8 @@ import (
 )
 
 func onSlots(verb stores.Verb, tag int, cost int64) []stores.Op {
-	return []stores.Op{{ID: stores.ID{1}, Verb: verb, Limit: stores.Concurrent(stores.MaxConcurrent), Cost: cost, Tag: int64(tag)}}
+	allSlots := stores.Concurrent(stores.MaxConcurrent)
+	return []stores.Op{{ID: stores.ID{1}, Verb: verb, Limit: allSlots, Cost: cost, Tag: int64(tag)}}
 }
 
 func slotsUsed(t *testing.T, backend kvstore.Backend) int64 {
@@ -44,12 +45,11 @@ func TestManySlotsKeepUpdatesSmall(t *testing.T) {
 	for _, oneID := range []bool{false, true} {
 		values := newMapBackend(time.Now)
 		backend := watched{values, oneID, func(batch kvstore.Batch, update func() error) error {
-			assert.LessOrEqual(t, len(batch.IDs), 513)
+			assert.Len(t, batch.IDs, 1)
 			return update()
 		}}
-		// Each step is another instance's, which knows nothing of the counter.
+		store := kvstore.New(backend)
 		for _, verb := range []stores.Verb{stores.Charge, stores.Debit, stores.Refund} {
-			store := kvstore.New(backend)
 			var wg sync.WaitGroup
 			for tag := range held {
 				wg.Go(func() { assert.NoError(t, store.ApplyWithin(t.Context(), time.Minute, onSlots(verb, tag, 1))) })
@@ -57,10 +57,10 @@ func TestManySlotsKeepUpdatesSmall(t *testing.T) {
 			wg.Wait()
 			if verb != stores.Refund {
 				assert.EqualValues(t, held, slotsUsed(t, values))
-				assert.Less(t, len(values.values[stores.ID{1}]), 8000)
+				assert.Less(t, len(values.values[stores.ID{1}]), 2000)
 			}
 		}
-		assert.Empty(t, values.values, "neither the counter nor a lease is left")
+		assert.Empty(t, values.values, "nothing is left")
 	}
 }
 
@@ -94,43 +94,55 @@ func TestFailuresNeverFreeAnothersSlots(t *testing.T) {
 				}
 				require.GreaterOrEqual(t, slotsUsed(t, values), int64(len(held)*cost))
 			}
-			if !oneID {
-				failEvery.Store(1 << 60)
-				for tag := range 8 {
-					require.NoError(t, store.ApplyWithin(t.Context(), time.Minute, onSlots(stores.Refund, tag, cost)))
-				}
-				require.Zero(t, slotsUsed(t, values), "where updates are atomic, a repeated release leaves nothing")
+			now = now.Add(25 * time.Second)
+			require.Zero(t, slotsUsed(t, values), "slots whose records were lost lapse")
+		}
+	}
+}
+
+func TestReleaseThatIsSentAgainFreesItsSlotsAtMostOnce(t *testing.T) {
+	errLost := errors.New("lost")
+	for _, c := range []struct {
+		name             string
+		changes, written bool
+		err              error
+		// left is what stays held of a lease of 300 and another's 1000 in the same cell.
+		left int64
+	}{
+		{name: "no connection", err: errLost, left: 1000},
+		{name: "a conflict", changes: true, err: kvstore.ErrConflict, left: 1000},
+		{name: "a refused write", changes: true, err: stores.ErrNotSent, left: 1000},
+		{name: "a lost reply", written: true, err: errLost, left: 1000},
+		{name: "a lost write", changes: true, err: errLost, left: 1300},
+	} {
+		now := time.Now()
+		values := newMapBackend(func() time.Time { return now })
+		var failNext atomic.Bool
+		store := kvstore.New(watched{values, true, func(batch kvstore.Batch, update func() error) error {
+			if !failNext.Swap(false) {
+				return update()
 			}
-		}
+			if c.written {
+				assert.NoError(t, update())
+			} else if c.changes {
+				batch.Change(kvstore.Clock{Now: now}, [][]byte{values.values[batch.IDs[0]]})
+			}
+			return c.err
+		}})
+		apply := func(ops []stores.Op) error { return store.ApplyWithin(t.Context(), time.Minute, ops) }
+		require.NoError(t, apply(onSlots(stores.Charge, 1, 1000)))
+		require.NoError(t, apply(onSlots(stores.Charge, 2, 300)))
+		failNext.Store(true)
+		_ = apply(onSlots(stores.Refund, 2, 300))
+		require.NoError(t, apply(onSlots(stores.Refund, 2, 300)))
+		assert.Equal(t, c.left, slotsUsed(t, values), c.name)
 	}
 }
 
-func TestHundredsOfSlotsNeedNoRecords(t *testing.T) {
-	values := newMapBackend(time.Now)
-	store := kvstore.New(values)
-	for _, verb := range []stores.Verb{stores.Charge, stores.Debit} {
-		for tag := range 10 {
-			require.NoError(t, store.Apply(t.Context(), onSlots(verb, tag, 60)))
-		}
-	}
-	assert.Len(t, values.values, 1)
-}
-
-func TestPanicOverARecordIsAnError(t *testing.T) {
-	values := newMapBackend(time.Now)
-	store := kvstore.New(watched{values, true, func(batch kvstore.Batch, update func() error) error {
-		if batch.IDs[0] != (stores.ID{1}) {
-			panic("a bug in the backend")
-		}
-		time.Sleep(time.Millisecond) // so that calls share an update
-		return update()
+func TestPanicInABackendIsAnError(t *testing.T) {
+	store := kvstore.New(watched{newMapBackend(time.Now), true, func(kvstore.Batch, func() error) error {
+		panic("a bug in the backend")
 	}})
-	require.NoError(t, store.ApplyWithin(t.Context(), time.Minute, onSlots(stores.Charge, 0, 2000)))
-	var wg sync.WaitGroup
-	for tag := range 20 {
-		wg.Go(func() {
-			assert.ErrorContains(t, store.ApplyWithin(t.Context(), time.Minute, onSlots(stores.Refund, tag, 1)), "a bug in the backend")
-		})
-	}
-	wg.Wait()
+	err := store.ApplyWithin(t.Context(), time.Minute, onSlots(stores.Charge, 0, 2000))
+	assert.ErrorContains(t, err, "a bug in the backend")
 }

@@ -21,7 +21,9 @@ const (
 
 // readAll answers those ops that turn out to write nothing, or gives them an
 // error. It returns the indexes of the others.
-func (s *store) readAll(ctx context.Context, timeout time.Duration, ops []stores.Op, nodes []string, errs []error) (rest []int) {
+func (s *store) readAll(
+	ctx context.Context, timeout time.Duration, ops []stores.Op, nodes []string, errs []error,
+) (rest []int) {
 	type share struct {
 		node    string
 		indexes []int
@@ -36,9 +38,11 @@ func (s *store) readAll(ctx context.Context, timeout time.Duration, ops []stores
 		}
 		at := slices.IndexFunc(shares, func(h share) bool { return h.node == nodes[i] })
 		if at < 0 {
-			at, shares = len(shares), append(shares, share{node: nodes[i]})
+			at = len(shares)
+			shares = append(shares, share{node: nodes[i]})
 		}
-		shares[at].indexes, shares[at].ops = append(shares[at].indexes, i), append(shares[at].ops, op)
+		shares[at].indexes = append(shares[at].indexes, i)
+		shares[at].ops = append(shares[at].ops, op)
 	}
 	for i, h := range shares {
 		shares[i].request = s.queuesFor(h.node).reads.Submit(ctx, timeout, h.ops)
@@ -49,7 +53,8 @@ func (s *store) readAll(ctx context.Context, timeout time.Duration, ops []stores
 			if err == nil && h.ops[j].Result.Now == 0 {
 				rest = append(rest, i)
 			} else {
-				ops[i].Result, errs[i] = h.ops[j].Result, err
+				ops[i].Result = h.ops[j].Result
+				errs[i] = err
 			}
 		}
 	}
@@ -62,13 +67,14 @@ func (s *store) readAll(ctx context.Context, timeout time.Duration, ops []stores
 func (s *store) sendReads(t *queue.Trip) {
 	u := &update{clockID: s.clockID}
 	var places []*atomic.Pointer[Snapshot]
-	if !t.Read(func(batch []*queue.Request) {
+	running := t.Read(func(batch []*queue.Request) {
 		u.copyOps(batch)
 		places = s.snapshots.expect(u.ids)
-	}) {
+	})
+	if !running {
 		return
 	}
-	clock, snapshots, err := s.bulk.ReadAll(queue.Carrying(t), u.ids)
+	clock, snapshots, err := s.bulk.ReadAll(contextFor(t), u.ids)
 	if err != nil {
 		t.Fail(err)
 		return
@@ -80,16 +86,18 @@ func (s *store) sendReads(t *queue.Trip) {
 	}
 
 	each := update{ids: u.ids, clockID: u.clockID}
-	for _, ops := range u.calls {
-		each.calls = slices.AppendSeq(each.calls, slices.Chunk(ops, 1))
+	for _, c := range u.calls {
+		for one := range slices.Chunk(c.ops, 1) {
+			each.calls = append(each.calls, call{ops: one})
+		}
 	}
 	written := map[stores.ID]bool{}
 	for _, write := range each.change(clock, values) {
 		written[u.ids[write.Index]] = true
 	}
-	for _, ops := range each.calls {
-		if written[ops[0].ID] {
-			ops[0].Result = stores.Result{}
+	for _, c := range each.calls {
+		if written[c.ops[0].ID] {
+			c.ops[0].Result = stores.Result{}
 		}
 	}
 	t.Finish(u.copyResults)

@@ -2,6 +2,7 @@ package kvstore
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -9,7 +10,7 @@ import (
 
 	"github.com/throttle/throttle/internal/wrapped"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/crowd"
+	"github.com/throttle/throttle/stores/internal/leases"
 	"github.com/throttle/throttle/stores/internal/queue"
 	"github.com/throttle/throttle/stores/internal/split"
 )
@@ -31,7 +32,7 @@ type store struct {
 	queues    sync.Map               // node name → *queues
 	bulk      BulkBackend            // nil unless the backend is one
 	snapshots snapshots
-	crowded   crowd.Set
+	leases    *leases.Table
 }
 
 // queues are one server's. No two trips of updates share an ID, so that an
@@ -47,12 +48,13 @@ func (s shardedStore) Apply(ctx context.Context, ops []stores.Op) error {
 func (s shardedStore) Node(id stores.ID) string { return s.node(id) }
 
 func newStore(backend Backend) *store {
-	s := &store{backend: backend, capacity: backend.Capacity(), clockID: rand.Uint32() | 1}
+	s := &store{backend: backend, capacity: backend.Capacity(), clockID: rand.Uint32() | 1, leases: leases.NewTable()}
 	if s.capacity.Updates <= 0 {
 		s.capacity.Updates = defaultUpdates
 	}
 	if bulk, ok := backend.(BulkBackend); ok {
-		s.bulk, s.capacity.OneID = bulk, true
+		s.bulk = bulk
+		s.capacity.OneID = true
 		s.snapshots.places = map[stores.ID]*atomic.Pointer[Snapshot]{}
 	}
 	return s
@@ -73,7 +75,8 @@ func (s *store) ApplyWithin(ctx context.Context, timeout time.Duration, ops []st
 	}
 	defer s.snapshots.forget(ops)
 	return split.Apply(ctx, ops, func(ctx context.Context, ops []stores.Op, errs []error) {
-		nodes, requests := make([]string, len(ops)), make([]*queue.Request, len(ops))
+		nodes := make([]string, len(ops))
+		requests := make([]*queue.Request, len(ops))
 		for i := range ops {
 			nodes[i] = s.nodeOf(ops[i].ID)
 		}
@@ -98,13 +101,16 @@ func (s *store) queuesFor(node string) *queues {
 	q, ok := s.queues.Load(node)
 	if !ok {
 		updates := queue.Options{
-			Send: s.send, MaxTrips: s.capacity.Updates, MaxQueued: maxQueued,
-			MaxRequests: maxRequests, MaxOps: maxLeases, CountOps: s.countLeases, MaxIDs: maxIDs,
+			Send: s.send, Leases: s.leases, MaxTrips: s.capacity.Updates, MaxQueued: maxQueued,
+			MaxRequests: maxRequests, MaxOps: math.MaxInt, MaxIDs: maxIDs,
 		}
 		if s.capacity.OneID {
 			updates.MaxIDs = 1
 		}
-		reads := queue.Options{Send: s.sendReads, MaxTrips: maxReads, MaxQueued: maxQueued, MaxRequests: maxRequests, MaxOps: maxReadOps}
+		reads := queue.Options{
+			Send: s.sendReads, MaxTrips: maxReads, MaxQueued: maxQueued,
+			MaxRequests: maxRequests, MaxOps: maxReadOps,
+		}
 		q, _ = s.queues.LoadOrStore(node, &queues{queue.New(updates), queue.New(reads)})
 	}
 	return q.(*queues)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/throttle/throttle/internal/step"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/crowd"
+	"github.com/throttle/throttle/stores/internal/leases"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -28,15 +28,15 @@ var errNoChange = errors.New("kvstore: the backend's Update returned nil without
 // after its callers have left.
 type update struct {
 	ids     []stores.ID
-	calls   [][]stores.Op
+	calls   []call
 	clockID uint32
+}
 
-	// leases are those whose records are among ids, and lacking the ops whose records aren't.
-	leases    map[crowd.Lease]stores.ID
-	lacking   []*stores.Op
-	usedLease bool
-	// taken holds the records that runInTurn has removed from the backend.
-	taken map[stores.ID][]byte
+// A call is the copy of a request.
+type call struct {
+	ops []stores.Op
+	// Each try starts from the request's records, since one that meets a conflict has changed nothing.
+	leasesBefore, leasesAfter leases.Records
 }
 
 func compareIDs(a, b stores.ID) int { return bytes.Compare(a[:], b[:]) }
@@ -47,33 +47,26 @@ func (s *store) send(t *queue.Trip) {
 	if !t.Read(u.copyOps) {
 		return
 	}
-	u.expectLeases(&s.crowded)
-	for again := true; again; again = len(u.lacking) > 0 {
-		var ok bool
-		if len(u.lacking) > 0 {
-			ok = s.runWithLeases(t, u)
-		} else {
-			ok = s.run(t, Batch{IDs: u.ids, Snapshot: s.snapshots.get(u.ids[0]), Change: u.change})
-		}
-		if !ok || len(u.lacking) > 0 && !t.TurnedAway() {
-			return
-		}
+	if !s.run(t, Batch{IDs: u.ids, Snapshot: s.snapshots.get(u.ids[0]), Change: u.change}) {
+		return
 	}
-	u.noteCrowds(&s.crowded)
 	t.Finish(func(batch []*queue.Request) {
-		s.snapshots.forget(u.calls[0]) // where there are snapshots, all calls have one ID
+		s.snapshots.forget(u.calls[0].ops) // where there are snapshots, all calls have one ID
 		u.copyResults(batch)
 	})
 }
 
 // run makes an update, which it repeats after a conflict. If it returns false, the trip has ended.
 func (s *store) run(t *queue.Trip, batch Batch) bool {
-	ctx, change := queue.Carrying(t), batch.Change
+	ctx := contextFor(t)
+	change := batch.Change
 	var decided, wrote bool
 	batch.MaxWait = t.Timeout() / 3
 	batch.Change = func(clock Clock, values [][]byte) []Write {
 		writes := change(clock, values)
-		if decided, wrote = true, len(writes) > 0; !wrote {
+		decided = true
+		wrote = len(writes) > 0
+		if !wrote {
 			t.Step()
 		} else if !t.Write() {
 			return nil // the callers have been told that nothing was sent
@@ -108,9 +101,10 @@ func (u *update) indexOf(id stores.ID) int {
 }
 
 func (u *update) copyOps(batch []*queue.Request) {
-	u.calls, u.ids = make([][]stores.Op, len(batch)), make([]stores.ID, 0, len(batch))
+	u.calls = make([]call, len(batch))
+	u.ids = make([]stores.ID, 0, len(batch))
 	for i, r := range batch {
-		u.calls[i] = slices.Clone(r.Ops)
+		u.calls[i] = call{ops: slices.Clone(r.Ops), leasesBefore: slices.Clone(r.Leases)}
 		for j := range r.Ops {
 			u.ids = append(u.ids, r.Ops[j].ID)
 		}
@@ -121,28 +115,21 @@ func (u *update) copyOps(batch []*queue.Request) {
 
 func (u *update) copyResults(batch []*queue.Request) {
 	for i, r := range batch {
-		copy(r.Ops, u.calls[i])
+		copy(r.Ops, u.calls[i].ops)
+		copy(r.Leases, u.calls[i].leasesAfter)
 	}
 }
 
 func (u *update) change(clock Clock, values [][]byte) []Write {
-	records, changed := make([]record, len(u.ids)), make([]bool, len(u.ids))
+	records := make([]record, len(u.ids))
+	changed := make([]bool, len(u.ids))
 	for i := range records {
 		var readable bool
 		records[i], readable = decode(values[i])
 		changed[i] = !readable
 	}
-	u.lacking = nil
-	var indexes []int
-	for _, ops := range u.calls {
-		indexes = indexes[:0]
-		for i := range ops {
-			indexes = append(indexes, u.indexOf(ops[i].ID))
-		}
-		u.decide(clock, ops, indexes, records, changed)
-	}
-	if len(u.lacking) > 0 {
-		return nil
+	for i := range u.calls {
+		u.decide(clock, &u.calls[i], records, changed)
 	}
 	u.attachWindows(records, clock.Now.UnixMicro())
 
@@ -150,7 +137,7 @@ func (u *update) change(clock Clock, values [][]byte) []Write {
 	for i, r := range records {
 		ttl := micros(r.KeepUntil() - r.At)
 		switch {
-		case !changed[i] && !r.Changed: // which only a lease's record still is
+		case !changed[i]:
 		case ttl > 0:
 			writes = append(writes, Write{Index: i, Value: r.encode(), TTL: ttl})
 		case len(values[i]) > 0:
@@ -162,40 +149,45 @@ func (u *update) change(clock Clock, values [][]byte) []Write {
 
 func (u *update) attachWindows(records []record, now int64) {
 	windows := step.Windows{Counters: len(records)}
-	for _, ops := range u.calls {
-		for i := range ops {
-			index := u.indexOf(ops[i].ID)
-			windows.Attach(&ops[i], index, &records[index].State, now)
+	for _, c := range u.calls {
+		for i := range c.ops {
+			index := u.indexOf(c.ops[i].ID)
+			windows.Attach(&c.ops[i], index, &records[index].State, now)
 		}
 	}
 }
 
-// decide carries out one call, whose ops belong to the records at indexes.
-func (u *update) decide(clock Clock, ops []stores.Op, indexes []int, records []record, changed []bool) {
+// decide carries out one call on the update's records.
+func (u *update) decide(clock Clock, c *call, records []record, changed []bool) {
 	own := clock.Now.UnixMicro()
-	now, clockID := own, uint32(0)
+	now := own
+	var clockID uint32
 	if clock.Local {
 		clockID = u.clockID
 	}
-	states := make([]step.State, len(ops))
-	for i, index := range indexes {
-		r := records[index]
+	c.leasesAfter = slices.Clone(c.leasesBefore)
+	states := make([]step.State, len(c.ops))
+	for i := range c.ops {
+		r := &records[u.indexOf(c.ops[i].ID)]
 		states[i] = r.State
-		states[i].Lease = u.leaseFor(&ops[i], &r.State, records)
+		states[i].Lease = c.leasesAfter.Of(i)
 		// The steps follow a clock that has stepped back. If they followed a
 		// slower instance too, each turn of a faster one would gain the skew.
 		if clock.Local && r.clockID != u.clockID && r.At > now {
-			now, clockID = r.At, r.clockID
+			now = r.At
+			clockID = r.clockID
 		}
 	}
-	step.Apply(step.Clock{Now: now}, ops, states)
+	step.Apply(step.Clock{Now: now}, c.ops, states)
 	for i, state := range states {
 		if now > own {
-			addLag(&ops[i], micros(now-own), micros(state.KeepUntil()-now)+expirySlack)
+			addLag(&c.ops[i], micros(now-own), micros(state.KeepUntil()-now)+expirySlack)
 		}
 		if state.Changed {
-			state.Changed, state.Lease = false, nil
-			records[indexes[i]], changed[indexes[i]] = record{State: state, clockID: clockID}, true
+			state.Changed = false
+			index := u.indexOf(c.ops[i].ID)
+			records[index] = record{State: state, clockID: clockID}
+			changed[index] = true
 		}
 	}
 }

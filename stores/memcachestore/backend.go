@@ -16,15 +16,14 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/fault"
-	"github.com/throttle/throttle/stores/internal/queue"
 	"github.com/throttle/throttle/stores/kvstore"
 )
 
 // With defaultConns, twelve busy instances fit the 1,024 connections that a server takes by default.
 const defaultConns, minConns = 80, 8
 
-var errNoCAS = fault.Lasting(errors.New("the server has compare-and-swap turned off"), "start it without -C")
+var errNoCAS = fmt.Errorf("the server has compare-and-swap turned off; %w: start it without -C",
+	stores.ErrMisconfigured)
 
 type backend struct {
 	client  *memcache.Client
@@ -58,8 +57,9 @@ func (b *backend) poolFor(id stores.ID) *pool {
 	return p.(*pool)
 }
 
-func (b *backend) ReadAll(ctx context.Context, ids []stores.ID) (_ kvstore.Clock, snapshots []kvstore.Snapshot, err error) {
-	err = b.poolFor(ids[0]).doNow(ctx, func(bool) (err error) {
+func (b *backend) ReadAll(ctx context.Context, ids []stores.ID) (kvstore.Clock, []kvstore.Snapshot, error) {
+	var snapshots []kvstore.Snapshot
+	err := b.poolFor(ids[0]).doNow(ctx, func(bool) (err error) {
 		snapshots, err = b.read(ids)
 		return err
 	})
@@ -84,7 +84,9 @@ func explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, memcache.ErrCASConflict), errors.Is(err, memcache.ErrNotStored), errors.Is(err, memcache.ErrCacheMiss):
+	case errors.Is(err, memcache.ErrCASConflict),
+		errors.Is(err, memcache.ErrNotStored),
+		errors.Is(err, memcache.ErrCacheMiss):
 		return kvstore.ErrConflict
 	default:
 		return fmt.Errorf("memcachestore: %w", err)
@@ -106,18 +108,25 @@ func (b *backend) swap(ctx context.Context, batch kvstore.Batch) error {
 		return nil
 	}
 	if err := ctx.Err(); err != nil {
-		return queue.NotSent(err) // the callers have been answered without us
+		return notSent(err) // the callers have been answered without us
 	}
 	write := b.client.CompareAndSwap
 	if found.Version == 0 {
 		write = b.client.Add
 	}
-	err := write(&memcache.Item{Key: b.key(batch.IDs[0]), Value: writes[0].Value, Expiration: expiration(now, writes[0].TTL), CasID: found.Version})
+	err := write(&memcache.Item{
+		Key:        b.key(batch.IDs[0]),
+		Value:      writes[0].Value,
+		Expiration: expiration(now, writes[0].TTL),
+		CasID:      found.Version,
+	})
 	if wasNotStored(err) {
-		return queue.NotSent(err)
+		return notSent(err)
 	}
 	return err
 }
+
+func notSent(err error) error { return fmt.Errorf("%w; %w", err, stores.ErrNotSent) }
 
 // wasTurnedAway knows a call that didn't run, since the server had no room for its
 // connection. The server says so and hangs up, which may cut a long command short.
@@ -139,7 +148,8 @@ func wasNotStored(err error) bool {
 	}
 	_, slowToConnect := errors.AsType[*memcache.ConnectTimeoutError](err)
 	opErr, ok := errors.AsType[*net.OpError](err)
-	return slowToConnect || ok && opErr.Op == "dial" || wasTurnedAway(err) || strings.Contains(err.Error(), "SERVER_ERROR out of memory")
+	notConnected := slowToConnect || ok && opErr.Op == "dial"
+	return notConnected || wasTurnedAway(err) || strings.Contains(err.Error(), "SERVER_ERROR out of memory")
 }
 
 // read gives an ID without an item the version 0, which Memcached never uses.

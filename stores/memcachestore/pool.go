@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throttle/throttle/stores/internal/queue"
+	"github.com/throttle/throttle/stores/kvstore"
 )
 
 // A closed connection holds its port for a minute, so those that the client won't
@@ -60,7 +60,7 @@ func (p *pool) do(ctx context.Context, call func(proven bool) error) error {
 		}
 		return call(proven)
 	}}
-	queue.TripOf(ctx).WatchPool(func() bool { return !j.begun.Load() })
+	kvstore.WatchPool(ctx, func() bool { return !j.begun.Load() })
 	p.mu.Lock()
 	p.waiting = append(p.waiting, j)
 	p.grow()
@@ -81,7 +81,8 @@ func (p *pool) doNow(ctx context.Context, call func(proven bool) error) error {
 
 	err := call(false)
 	p.mu.Lock()
-	if p.passing--; err == nil {
+	p.passing--
+	if err == nil {
 		p.answers++
 	}
 	p.mu.Unlock()
@@ -101,11 +102,13 @@ func (p *pool) work(j *job, answersAtStart int) {
 			p.mu.Unlock()
 			return
 		}
-		if proven = err == nil; proven {
+		proven = err == nil
+		if proven {
 			p.answers++
 		}
 		j.done <- err
-		if j = p.next(); j == nil {
+		j = p.next()
+		if j == nil {
 			p.workers--
 		}
 		p.mu.Unlock()
@@ -126,7 +129,8 @@ func (p *pool) giveUp(j *job) {
 	j.begun.Store(false)
 	p.waiting = slices.Insert(p.waiting, 0, j)
 	p.workers--
-	p.room, p.fullUntil = max(p.workers, 1), time.Now().Add(fullFor)
+	p.room = max(p.workers, 1)
+	p.fullUntil = time.Now().Add(fullFor)
 	p.grow()
 }
 
@@ -163,6 +167,7 @@ func (p *pool) next() *job {
 		return nil
 	}
 	j := p.waiting[0]
-	p.waiting[0], p.waiting = nil, p.waiting[1:]
+	p.waiting[0] = nil
+	p.waiting = p.waiting[1:]
 	return j
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/queue"
 	"github.com/throttle/throttle/stores/kvstore"
 )
 
@@ -93,11 +92,12 @@ func (b *backend) transact(ctx context.Context, batch kvstore.Batch) error {
 	} else {
 		rows := make([]string, len(writes))
 		for i, w := range writes {
-			rows[i] = fmt.Sprintf("('%x', %d, decode('%x', 'hex'))", batch.IDs[w.Index], now+w.TTL.Microseconds(), w.Value)
+			expires := now + w.TTL.Microseconds()
+			rows[i] = fmt.Sprintf("('%x', %d, decode('%x', 'hex'))", batch.IDs[w.Index], expires, w.Value)
 		}
 		err = tx.end(ctx, fmt.Sprintf(commitSQL, b.table, strings.Join(rows, ", ")))
 		if wasNotCommitted(err) {
-			err = queue.NotSent(err)
+			err = fmt.Errorf("%w; %w", err, stores.ErrNotSent)
 		}
 	}
 	if err == nil {
@@ -108,9 +108,11 @@ func (b *backend) transact(ctx context.Context, batch kvstore.Batch) error {
 
 // lock returns the values of ids, and the database's time once all were locked.
 func (b *backend) lock(ctx context.Context, conn *sql.Conn, ids []stores.ID) (values [][]byte, now int64, err error) {
-	texts, indexes := make([]string, len(ids)), make(map[string]int, len(ids))
+	texts := make([]string, len(ids))
+	indexes := make(map[string]int, len(ids))
 	for i, id := range ids {
-		texts[i], indexes[string(id[:])] = hex.EncodeToString(id[:]), i
+		texts[i] = hex.EncodeToString(id[:])
+		indexes[string(id[:])] = i
 	}
 	rows, err := conn.QueryContext(ctx, fmt.Sprintf(lockSQL, b.table), "{"+strings.Join(texts, ",")+"}")
 	if err != nil {
@@ -136,17 +138,18 @@ type transaction struct {
 // begin tries again on another connection after one that fails, as a restart
 // leaves all idle ones.
 func (b *backend) begin(ctx context.Context, maxWait time.Duration) (*transaction, error) {
-	statement := fmt.Sprintf(beginSQL, b.table, max(maxWait.Milliseconds(), 1), max(12*maxWait, minIdleTimeout).Milliseconds())
-	trip := queue.TripOf(ctx)
+	idleTimeout := max(12*maxWait, minIdleTimeout)
+	statement := fmt.Sprintf(beginSQL, b.table, max(maxWait.Milliseconds(), 1), idleTimeout.Milliseconds())
 	for idle := b.db.Stats().Idle; ; idle-- {
 		conn, err := b.pool.connect(ctx, b.db)
 		if err != nil {
 			return nil, err
 		}
 		tx := &transaction{conn: conn}
-		trip.Step()
-		if _, err = conn.ExecContext(ctx, statement); err == nil {
-			trip.Step()
+		kvstore.Progress(ctx)
+		_, err = conn.ExecContext(ctx, statement)
+		if err == nil {
+			kvstore.Progress(ctx)
 			return tx, nil
 		}
 		sound := tx.end(ctx, "ROLLBACK") == nil

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/throttle/throttle/stores/internal/fault"
+	"github.com/throttle/throttle/stores"
 )
 
 // Check implements stores.Checker. Call the limiter's Check, which includes it.
@@ -23,7 +23,7 @@ func (b *backend) Check(ctx context.Context) (unknown []string, err error) {
 		return []string{"the role's privileges: " + err.Error()}, nil
 	}
 	if missing != nil {
-		return nil, fault.Lasting(fmt.Errorf("pgstore: the role lacks %s on %s", *missing, b.table), "grant that")
+		return nil, misconfigured(fmt.Errorf("pgstore: the role lacks %s on %s", *missing, b.table), "grant that")
 	}
 	return nil, nil
 }
@@ -33,22 +33,29 @@ func explain(err error) error {
 	err = fmt.Errorf("pgstore: %w", err)
 	switch state := sqlState(err); {
 	case state == undefinedTable:
-		return fault.Lasting(err, "call Migrate, or run SchemaSQL")
+		return misconfigured(err, "call Migrate, or run SchemaSQL")
 	case state == undefinedColumn:
-		return fault.Lasting(err, "another table has the store's name; set Options.Prefix")
+		return misconfigured(err, "another table has the store's name; set Options.Prefix")
 	case state == undefinedSchema:
-		return fault.Lasting(err, "create the schema, or correct Options.Schema")
+		return misconfigured(err, "create the schema, or correct Options.Schema")
 	case state == undefinedDatabase:
-		return fault.Lasting(err, "create the database, or correct the connection string")
+		return misconfigured(err, "create the database, or correct the connection string")
 	case state == insufficientPrivilege:
-		return fault.Lasting(err, "grant the role SELECT, INSERT, UPDATE and DELETE on the table, and access to its schema and database")
+		return misconfigured(err,
+			"grant the role SELECT, INSERT, UPDATE and DELETE on the table, and access to its schema and database")
 	case state == duplicatePrepared, state == undefinedPrepared:
-		return fault.Lasting(err, "behind this pooler, turn the driver's prepared statements off (pgx: default_query_exec_mode=exec)")
+		return misconfigured(err,
+			"behind this pooler, turn the driver's prepared statements off (pgx: default_query_exec_mode=exec)")
 	case strings.HasPrefix(state, invalidAuthorization):
-		return fault.Lasting(err, "check the connection's user and password, and the server's pg_hba.conf")
+		return misconfigured(err, "check the connection's user and password, and the server's pg_hba.conf")
 	default:
 		return err
 	}
+}
+
+// misconfigured marks a fault that only a change of settings can end, and says which.
+func misconfigured(cause error, fix string) error {
+	return fmt.Errorf("%w; %w: %s", cause, stores.ErrMisconfigured, fix)
 }
 
 const (

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/queue"
 	"github.com/throttle/throttle/stores/kvstore"
 )
 
@@ -18,7 +17,9 @@ func (s *Store) ReadDocument(ctx context.Context, timeout time.Duration, id stor
 }
 
 // SwapDocument implements [stores.DocumentStore].
-func (s *Store) SwapDocument(ctx context.Context, timeout time.Duration, id stores.ID, old uint64, next stores.Document, ttl time.Duration) (bool, error) {
+func (s *Store) SwapDocument(
+	ctx context.Context, timeout time.Duration, id stores.ID, old uint64, next stores.Document, ttl time.Duration,
+) (bool, error) {
 	return s.Queued.(stores.DocumentStore).SwapDocument(ctx, timeout, id, old, next, ttl)
 }
 
@@ -34,7 +35,7 @@ func (b *backend) read(ctx context.Context, batch kvstore.Batch) error {
 		if err != nil {
 			return err
 		}
-		queue.TripOf(ctx).Step()
+		kvstore.Progress(ctx)
 		err = b.readOn(ctx, conn, batch)
 		refused := sqlState(err) != "" && sqlState(err) != adminShutdown
 		(&transaction{conn: conn, ended: err == nil || refused}).release()
@@ -47,7 +48,8 @@ func (b *backend) read(ctx context.Context, batch kvstore.Batch) error {
 func (b *backend) readOn(ctx context.Context, conn *sql.Conn, batch kvstore.Batch) error {
 	var value []byte
 	var now int64
-	err := conn.QueryRowContext(ctx, fmt.Sprintf(readSQL, b.table), hex.EncodeToString(batch.IDs[0][:])).Scan(&value, &now)
+	id := hex.EncodeToString(batch.IDs[0][:])
+	err := conn.QueryRowContext(ctx, fmt.Sprintf(readSQL, b.table), id).Scan(&value, &now)
 	if err == nil {
 		batch.Change(kvstore.Clock{Now: time.UnixMicro(now)}, [][]byte{value})
 	}

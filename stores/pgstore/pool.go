@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/throttle/throttle/stores/internal/queue"
+	"github.com/throttle/throttle/stores/kvstore"
 )
 
 const (
@@ -30,7 +30,7 @@ type pool struct {
 
 func (p *pool) connect(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
 	before := db.Stats()
-	queue.TripOf(ctx).WatchPool(func() bool {
+	kvstore.WatchPool(ctx, func() bool {
 		now := db.Stats()
 		// If nobody has had to wait, the trip is opening a connection itself.
 		return now.WaitCount > before.WaitCount && now.InUse >= now.MaxOpenConnections && p.mayYetGive()
@@ -41,16 +41,17 @@ func (p *pool) connect(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
 		get = func(ctx context.Context) (*sql.Conn, error) { return connectPatiently(ctx, db) }
 	}
 	conn, err := get(ctx)
-	if err == nil {
-		p.mu.Lock()
-		p.droughtSeen = time.Time{}
-		p.mu.Unlock()
-		if err = ctx.Err(); err != nil {
-			conn.Close()
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	p.mu.Lock()
+	p.droughtSeen = time.Time{}
+	p.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // connectPatiently goes on after ctx has ended, so that a late connection is left

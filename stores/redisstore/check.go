@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/fault"
 )
 
 // Check implements [stores.Checker]. Call the limiter's Check, which includes it.
@@ -40,7 +39,8 @@ func (s *Store) Check(ctx context.Context) (unknown []string, err error) {
 		err = errors.Join(s.ring.ForEachShard(ctx, checkNode), s.checkShardsAreUp())
 	default:
 		faults = append(faults, s.checkRoutes(ctx))
-		if unknown, err = s.checkServer(ctx, s.client); !single {
+		unknown, err = s.checkServer(ctx, s.client)
+		if !single {
 			unknown = append(unknown, "whether there are more nodes, since a wrapper hides the client")
 		}
 	}
@@ -65,7 +65,8 @@ func (s *Store) checkRoutes(ctx context.Context) error {
 
 // checkShardsAreUp finds the shards that a Ring has given up on, which no call reaches.
 func (s *Store) checkShardsAreUp() error {
-	down, up := slices.Sorted(maps.Values(s.ring.Options().Addrs)), s.ring.GetShardClients()
+	down := slices.Sorted(maps.Values(s.ring.Options().Addrs))
+	up := s.ring.GetShardClients()
 	for i, addr := range down {
 		down[i] = hostOf(addr)
 	}
@@ -97,7 +98,8 @@ func (s *Store) checkServer(ctx context.Context, client redis.UniversalClient) (
 	case policy == "":
 		unknown = append(unknown, "the eviction policy, since INFO doesn't give it")
 	case policy != "noeviction" && fields["maxmemory"] != "0":
-		err = fault.Lasting(fmt.Errorf("maxmemory-policy is %s, so a full server drops counters", policy), "set it to noeviction")
+		cause := fmt.Errorf("maxmemory-policy is %s, so a full server drops counters", policy)
+		err = misconfigured(cause, "set it to noeviction")
 	}
 	return unknown, errors.Join(denied, err)
 }
@@ -118,12 +120,13 @@ func (s *Store) checkACL(ctx context.Context, client redis.UniversalClient) erro
 	}
 	var denied []string
 	for _, command := range commands {
-		if err := client.Do(ctx, command...).Err(); redis.IsPermissionError(err) && strings.Contains(err.Error(), fmt.Sprint("'", command[0])) {
+		err := client.Do(ctx, command...).Err()
+		if redis.IsPermissionError(err) && strings.Contains(err.Error(), fmt.Sprint("'", command[0])) {
 			denied = append(denied, fmt.Sprint("+", command[0]))
 		}
 	}
 	if denied == nil {
 		return nil
 	}
-	return fault.Lasting(fmt.Errorf("the user's ACL lacks %s", strings.Join(denied, " ")), "add that with ACL SETUSER")
+	return misconfigured(fmt.Errorf("the user's ACL lacks %s", strings.Join(denied, " ")), "add that with ACL SETUSER")
 }

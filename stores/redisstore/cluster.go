@@ -33,8 +33,8 @@ type cluster struct {
 	tried   atomic.Bool
 	// successors maps a failed master to the replica that has taken over.
 	successors sync.Map
-	// inquiring holds the masters whose replicas are being asked.
-	inquiring sync.Map
+	// inquiries ask a master's replicas, and go by its address.
+	inquiries singleflight.Group
 }
 
 func (c *cluster) locate(key string) (*redis.Client, error) {
@@ -85,20 +85,17 @@ func (c *cluster) failed(node *redis.Client, key string, timeout time.Duration) 
 	if err != nil {
 		return
 	}
-	if _, already := c.inquiring.LoadOrStore(master, nil); already {
-		return
-	}
-	go func() {
-		defer c.inquiring.Delete(master)
+	c.inquiries.DoChan(master.Options().Addr, func() (any, error) {
 		const picks = 4 // the client names one replica at a time
 		for range picks {
 			replica, err := c.client.SlaveForKey(ended, key)
 			if err == nil && replica != master && replica != node && isMaster(replica, timeout) {
 				c.successors.Store(master, replica)
-				return
+				break
 			}
 		}
-	}()
+		return nil, nil
+	})
 }
 
 // reload fetches the slots and waits for them, which the client does only on this path.

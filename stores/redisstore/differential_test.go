@@ -1,9 +1,6 @@
 package redisstore_test
 
 import (
-	"cmp"
-	"context"
-	"encoding/binary"
 	"reflect"
 	"slices"
 	"strconv"
@@ -18,6 +15,7 @@ import (
 	"github.com/throttle/throttle/internal/step"
 	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/internal/leases"
 	"github.com/throttle/throttle/stores/redisstore"
 )
 
@@ -30,22 +28,28 @@ type counter struct {
 	block     stores.Block
 	state     step.State
 	charges   []stores.Op
-	leases    map[int64]*step.State
 }
 
 var (
 	algorithms = []stores.Algorithm{
-		0, stores.AlgorithmFixedWindow, stores.AlgorithmSlidingWindow, stores.AlgorithmTokenBucket, stores.AlgorithmConcurrent,
-		stores.AlgorithmCalendarDay, stores.AlgorithmCalendarMonth, stores.AlgorithmCalendarWeek, stores.AlgorithmBillingMonth,
+		0, stores.AlgorithmFixedWindow, stores.AlgorithmSlidingWindow, stores.AlgorithmTokenBucket,
+		stores.AlgorithmConcurrent, stores.AlgorithmCalendarDay, stores.AlgorithmCalendarMonth,
+		stores.AlgorithmCalendarWeek, stores.AlgorithmBillingMonth,
 	}
 	periods = rapid.OneOf(
-		rapid.SampledFrom([]time.Duration{time.Millisecond, time.Second, time.Minute, 30 * 24 * time.Hour, stores.MaxPeriod}),
+		rapid.SampledFrom([]time.Duration{
+			time.Millisecond, time.Second, time.Minute, 30 * 24 * time.Hour, stores.MaxPeriod,
+		}),
 		rapid.Map(rapid.Int64Range(1000, stores.MaxPeriod.Microseconds()), micros))
 	counts = rapid.OneOf(rapid.Int64Range(0, 6), rapid.Int64Range(1, 6), rapid.Int64Range(60, 70),
 		rapid.Int64Range(0, stores.MaxCount), rapid.Int64Range(stores.MaxCount-2, stores.MaxCount))
-	zones = rapid.SampledFrom([]string{"UTC", "Europe/Berlin", "America/Havana", "Pacific/Kiritimati", "Antarctica/Troll"})
-	verbs = rapid.SampledFrom([]stores.Verb{stores.Charge, stores.Charge, stores.Charge, stores.Charge, stores.Charge,
-		stores.Refund, stores.Debit, stores.Refund, stores.Debit, stores.Check, stores.Peek, stores.Debit, stores.Reset})
+	zones = rapid.SampledFrom([]string{
+		"UTC", "Europe/Berlin", "America/Havana", "Pacific/Kiritimati", "Antarctica/Troll",
+	})
+	verbs = rapid.SampledFrom([]stores.Verb{
+		stores.Charge, stores.Charge, stores.Charge, stores.Charge, stores.Charge,
+		stores.Refund, stores.Debit, stores.Refund, stores.Debit, stores.Check, stores.Peek, stores.Debit, stores.Reset,
+	})
 )
 
 func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }
@@ -53,7 +57,7 @@ func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond 
 func oneIn(t *rapid.T, n int, label string) bool { return rapid.IntRange(1, n).Draw(t, label) == n/2+1 }
 
 func drawCounter(t *rapid.T, algorithm stores.Algorithm) *counter {
-	c := &counter{id: newID(), algorithm: algorithm, period: periods.Draw(t, "period"), leases: map[int64]*step.State{}}
+	c := &counter{id: newID(), algorithm: algorithm, period: periods.Draw(t, "period")}
 	c.changeLimit(t)
 	if c.algorithm != 0 {
 		c.period = c.limit.Period()
@@ -92,7 +96,8 @@ func (c *counter) changeLimit(t *rapid.T) {
 	case stores.AlgorithmBillingMonth:
 		location, err := time.LoadLocation(zones.Draw(t, "zone"))
 		require.NoError(t, err)
-		c.limit = stores.BillingMonth(n, time.Date(2027, 1, 31, 23, 59, -rapid.IntRange(0, 31*24*3600).Draw(t, "anchor"), 0, location))
+		earlier := rapid.IntRange(0, 31*24*3600).Draw(t, "anchor")
+		c.limit = stores.BillingMonth(n, time.Date(2027, 1, 31, 23, 59, -earlier, 0, location))
 	}
 }
 
@@ -135,12 +140,19 @@ type twin struct {
 	store    *redisstore.Store
 	now      time.Time
 	counters map[stores.ID]*counter
+	leases   *leases.Table
 }
 
 func (w *twin) apply(t *rapid.T, batch ...[]stores.Op) {
 	var want [][]stores.Op
+	var taken []leases.Records
 	for _, ops := range batch {
-		want = append(want, w.step(slices.Clone(ops)))
+		records := w.leases.Take(ops)
+		taken = append(taken, records)
+		want = append(want, w.step(slices.Clone(ops), records))
+	}
+	for i, ops := range batch {
+		w.leases.PutBack(ops, taken[i])
 	}
 	require.NoError(t, w.store.ApplyBatch(batch...))
 	for i := range batch {
@@ -157,12 +169,6 @@ func (w *twin) apply(t *rapid.T, batch ...[]stores.Op) {
 	for id, c := range w.counters {
 		keys = append(keys, w.store.Key(id))
 		states = append(states, c.state)
-	}
-	for _, op := range slices.Concat(batch...) {
-		if lease := w.counters[op.ID].leases[op.Tag]; lease != nil {
-			keys = append(keys, w.store.LeaseKey(op.ID, op.Tag))
-			states = append(states, *lease)
-		}
 	}
 	stored := w.store.Stored(keys...)
 	require.Len(t, stored, len(keys))
@@ -201,15 +207,12 @@ func essence(s step.State) step.State {
 	return s
 }
 
-func (w *twin) step(ops []stores.Op) []stores.Op {
+func (w *twin) step(ops []stores.Op, records leases.Records) []stores.Op {
 	states := make([]step.State, len(ops))
 	for i, op := range ops {
 		states[i] = w.counters[op.ID].state
 		states[i].Hits = slices.Clone(states[i].Hits)
-		if leases := w.counters[op.ID].leases; step.UsesLease(&op) {
-			leases[op.Tag] = cmp.Or(leases[op.Tag], new(step.State))
-			states[i].Lease = leases[op.Tag]
-		}
+		states[i].Lease = records.Of(i)
 	}
 	step.Apply(step.Clock{Now: w.now.UnixMicro()}, ops, states)
 	for i, state := range states {
@@ -217,11 +220,10 @@ func (w *twin) step(ops []stores.Op) []stores.Op {
 		if ops[i].Result.Receipt.Cost > 0 {
 			c.charges = append(c.charges, ops[i])
 		}
-		if state.Lease != nil {
-			state.Lease.Changed, state.Lease = false, nil
-		}
+		state.Lease = nil
 		if state.Changed {
-			if state.Changed = false; state.KeepUntil() <= w.now.UnixMicro() {
+			state.Changed = false
+			if state.KeepUntil() <= w.now.UnixMicro() {
 				state = step.State{}
 			}
 			c.state = state
@@ -240,22 +242,12 @@ func (w *twin) moveClock(t *rapid.T, c *counter) {
 		for _, hit := range c.state.Hits[:min(2, len(c.state.Hits))] {
 			edges = append(edges, hit.At+c.period.Microseconds())
 		}
-		by = micros(rapid.SampledFrom(edges).Draw(t, "edge") + rapid.Int64Range(-1, 1).Draw(t, "beside") - w.now.UnixMicro())
+		edge := rapid.SampledFrom(edges).Draw(t, "edge")
+		by = micros(edge + rapid.Int64Range(-1, 1).Draw(t, "beside") - w.now.UnixMicro())
 	}
 	if then := w.now.Add(by); then.Year() > 2000 && then.Year() < 2100 {
 		w.now = then
 	}
-}
-
-// rewrite sets the two fields that the first release keeps otherwise under a Concurrent limit.
-func (w *twin) rewrite(t *rapid.T, client *redis.Client, c *counter) {
-	if len(c.state.Hits) == 0 {
-		return
-	}
-	c.state.Used, c.state.At = int64(len(c.state.Hits)), c.state.At+rapid.Int64Range(0, 1).Draw(t, "later")
-	fields, err := binary.Append(nil, binary.LittleEndian, []float64{float64(c.state.Used), float64(c.state.At)})
-	require.NoError(t, err)
-	require.NoError(t, client.SetRange(context.Background(), w.store.Key(c.id), 12, string(fields)).Err())
 }
 
 func TestScriptMatchesPackageStep(t *testing.T) {
@@ -271,6 +263,7 @@ func TestScriptMatchesPackageStep(t *testing.T) {
 
 func playTwins(t *rapid.T, client *redis.Client, algorithm stores.Algorithm) {
 	w := &twin{now: time.Date(2027, 3, 27, 22, 0, 0, 0, time.UTC), counters: map[stores.ID]*counter{}}
+	w.leases = leases.NewTable()
 	w.store = redisstore.New(client, redisstore.Options{}).Pin(func() time.Time { return w.now })
 	main := drawCounter(t, algorithm)
 	all := []*counter{main}
@@ -280,7 +273,8 @@ func playTwins(t *rapid.T, client *redis.Client, algorithm stores.Algorithm) {
 	for _, c := range all {
 		w.counters[c.id] = c
 	}
-	if (algorithm == stores.AlgorithmSlidingWindow || algorithm == stores.AlgorithmTokenBucket) && oneIn(t, 4, "many hits") {
+	hasHits := algorithm == stores.AlgorithmSlidingWindow || algorithm == stores.AlgorithmTokenBucket
+	if hasHits && oneIn(t, 4, "many hits") {
 		cost := int64(1)
 		if algorithm == stores.AlgorithmTokenBucket {
 			cost += main.limit.N() / 40 // faster than it refills
@@ -294,9 +288,9 @@ func playTwins(t *rapid.T, client *redis.Client, algorithm stores.Algorithm) {
 		if algorithm != 0 && oneIn(t, 3, "like charges") { // which the script counts as one
 			charge := main.drawOp(t)
 			charge.Verb, charge.Age = stores.Charge, 0
-			other, sibling := charge, &counter{id: newID(), leases: map[int64]*step.State{}}
+			other, sibling := charge, &counter{id: newID()}
 			other.ID, other.Tag, w.counters[sibling.id] = sibling.id, charge.Tag/2, sibling
-			w.apply(t, []stores.Op{charge}, []stores.Op{charge}, []stores.Op{other}, []stores.Op{other}, []stores.Op{charge})
+			w.apply(t, [][]stores.Op{{charge}, {charge}, {other}, {other}, {charge}}...)
 			delete(w.counters, sibling.id)
 		}
 		batch := make([][]stores.Op, rapid.IntRange(1, 4).Draw(t, "calls"))
@@ -309,8 +303,5 @@ func playTwins(t *rapid.T, client *redis.Client, algorithm stores.Algorithm) {
 		}
 		w.apply(t, batch...)
 		w.moveClock(t, main)
-		if algorithm == stores.AlgorithmConcurrent && oneIn(t, 12, "the first release writes") {
-			w.rewrite(t, client, main)
-		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/throttle/throttle/internal/step"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/crowd"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -23,11 +22,7 @@ func (s *Store) Skew(by time.Duration) { s.now = func() time.Time { return time.
 
 func (s *Store) Key(id stores.ID) string { return s.key(id) }
 
-func (s *Store) LeaseKey(id stores.ID, tag int64) string {
-	return s.leaseKey(crowd.Lease{ID: id, Tag: tag})
-}
-
-// Stored returns counters and leases' records as the server has them.
+// Stored returns counters as the server has them.
 func (s *Store) Stored(keys ...string) (states []step.State) {
 	for _, reply := range s.client.MGet(context.Background(), keys...).Val() {
 		value, _ := reply.(string)
@@ -53,7 +48,7 @@ func (s *Store) Load() (trips, queued int) {
 func (s *Store) ApplyBatch(calls ...[]stores.Op) error {
 	batch := make([]*queue.Request, len(calls))
 	for i, ops := range calls {
-		batch[i] = &queue.Request{Ops: ops}
+		batch[i] = &queue.Request{Ops: ops, Leases: s.leases.Take(ops)}
 	}
 	server, err := s.serverFor(ended, time.Minute, calls[0][0].ID)
 	if err != nil {
@@ -64,6 +59,9 @@ func (s *Store) ApplyBatch(calls ...[]stores.Op) error {
 	}})
 	if err := carrier.Do(context.Background(), time.Minute, nil); err != nil {
 		return err
+	}
+	for _, r := range batch {
+		s.leases.PutBack(r.Ops, r.Leases)
 	}
 	return batch[0].Err
 }

@@ -3,12 +3,13 @@ package redisstore
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/throttle/throttle/stores/internal/fault"
+	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -29,7 +30,8 @@ var fixes = []struct{ reply, fix string }{
 	{"no password is set", fixLogin},
 	{"protected mode", "set a password on the server"},
 	{"run the 'client", "add +client|setname to the user's ACL, or leave the client's ClientName empty"},
-	{"run the 'readonly'", "add +readonly to the user's ACL, or turn the client's ReadOnly, RouteByLatency and RouteRandomly off"},
+	{"run the 'readonly'", "add +readonly to the user's ACL, " +
+		"or turn the client's ReadOnly, RouteByLatency and RouteRandomly off"},
 	{"run the 'select'", "add +select to the user's ACL, or use database 0"},
 	{"noperm", fixACL},
 	{"the user executing the script can't", fixACL},
@@ -43,21 +45,27 @@ var fixes = []struct{ reply, fix string }{
 	{"cluster support disabled", "use redis.NewClient for a server that is no Cluster"},
 }
 
-var errURL = fault.Lasting(queue.NotSent(errors.New("the client's address is a URL")), fixAddress)
+var errURL = misconfigured(queue.NotSent(errors.New("the client's address is a URL")), fixAddress)
+
+// misconfigured marks a fault that only a change of settings can end, and says which.
+func misconfigured(cause error, fix string) error {
+	return fmt.Errorf("%w; %w: %s", cause, stores.ErrMisconfigured, fix)
+}
 
 // hostOf drops the credentials from an address that was given as a URL.
 func hostOf(addr string) string { return addr[strings.LastIndexByte(addr, '@')+1:] }
 
 // diagnose adds the fix to an error that won't pass by itself.
 func (s *Store) diagnose(err error) error {
-	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && dial.Net == "tcp" && strings.Contains(dial.Error(), "@") {
+	dial, ok := errors.AsType[*net.OpError](err)
+	if ok && dial.Op == "dial" && dial.Net == "tcp" && strings.Contains(dial.Error(), "@") {
 		return errURL // in place of an error that may show a password
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fault.Lasting(err, "check the client's TLSConfig and the server's certificate")
+		return misconfigured(err, "check the client's TLSConfig and the server's certificate")
 	}
 	if _, ok := errors.AsType[*net.AddrError](err); ok {
-		return fault.Lasting(err, fixAddress)
+		return misconfigured(err, fixAddress)
 	}
 	reply, ok := errors.AsType[redis.Error](err)
 	if !ok {
@@ -65,11 +73,11 @@ func (s *Store) diagnose(err error) error {
 	}
 	text := strings.ToLower(reply.Error())
 	if _, single := s.client.(singleClient); single && strings.HasPrefix(text, "moved ") {
-		return fault.Lasting(err, "use redis.NewClusterClient for a Cluster")
+		return misconfigured(err, "use redis.NewClusterClient for a Cluster")
 	}
 	for _, known := range fixes {
 		if strings.Contains(text, known.reply) {
-			return fault.Lasting(err, known.fix)
+			return misconfigured(err, known.fix)
 		}
 	}
 	return err

@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -27,28 +26,69 @@ func releaseOf(lease stores.Op) stores.Op {
 	return lease
 }
 
-func TestLeaseHasItsOwnKeyUntilAnyInstanceEndsIt(t *testing.T) {
+func TestSpilledLeaseIsKnownOnlyToItsOwnInstance(t *testing.T) {
 	t.Parallel()
 	client := testredis.Start(t).Client()
 	store := open(client)
 	lease := spill(t, store)
-	key := "throttle:1:{" + store.Key(lease.ID) + "}:10"
-	assert.Positive(t, client.PTTL(t.Context(), key).Val())
-	assert.Zero(t, apply(t, open(client), releaseOf(lease)).Used)
+	assert.Equal(t, []string{store.Key(lease.ID)}, client.Keys(t.Context(), "*").Val())
+	assert.EqualValues(t, 1000, apply(t, open(client), releaseOf(lease)).Used)
+	assert.Zero(t, apply(t, store, releaseOf(lease)).Used)
 	assert.Zero(t, client.DBSize(t.Context()).Val())
 }
 
-func TestDamagedLeaseFreesNothing(t *testing.T) {
+func TestSlotsSurviveAMoveInACluster(t *testing.T) {
 	t.Parallel()
-	client := testredis.Start(t).Client()
-	store := open(client)
-	for _, value := range []string{"", "12", strings.Repeat("x", 36), "\x01\x00" + strings.Repeat("\xff", 34)} {
-		lease := spill(t, store)
-		key := store.LeaseKey(lease.ID, lease.Tag)
-		require.NoError(t, client.Set(t.Context(), key, value, 0).Err())
-		assert.EqualValues(t, 1000, apply(t, store, releaseOf(lease)).Used, "%q", value)
-		assert.Zero(t, client.Exists(t.Context(), key).Val(), "%q", value)
+	c := testredis.StartCluster(t)
+	from, to := c.Nodes[0], c.Nodes[1]
+	store := open(c.Client())
+	id := idOn(t, store, from)
+	slot := from.Do("CLUSTER", "KEYSLOT", store.Key(id))
+
+	var held []stores.Op
+	var lastTag int64
+	ask := func(tries int) {
+		for range tries {
+			lastTag++
+			op := stores.Op{ID: id, Limit: stores.Concurrent(200), Cost: 1, Tag: lastTag}
+			if apply(t, store, op).Allowed { // any error would start an outage
+				held = append(held, op)
+			}
+		}
 	}
+	// The newest lease has spilled, so renewing and ending it take its record.
+	replaceNewest := func() {
+		newest := held[len(held)-1]
+		newest.Verb = stores.Debit
+		require.EqualValues(t, len(held), apply(t, store, newest).Used)
+		held = held[:len(held)-1]
+		require.EqualValues(t, len(held), apply(t, store, releaseOf(newest)).Used)
+		ask(1)
+	}
+	ask(190)
+
+	source := from.Do("CLUSTER", "MYID")
+	target := to.Do("CLUSTER", "MYID")
+	to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", source)
+	from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", target)
+	ask(4)
+	replaceNewest()
+	from.Do("MIGRATE", "127.0.0.1", port(to.Addr), store.Key(id), 0, long.Milliseconds())
+	ask(4)
+	replaceNewest()
+	ask(100)
+	assert.Len(t, held, 200)
+
+	to.Do("CLUSTER", "SETSLOT", slot, "NODE", target)
+	from.Do("CLUSTER", "SETSLOT", slot, "NODE", target)
+	replaceNewest()
+	ask(10)
+	assert.Len(t, held, 200)
+	for _, lease := range held {
+		apply(t, store, releaseOf(lease))
+	}
+	assert.EqualValues(t, 200, peek(t, store, id, stores.Concurrent(200)))
+	assert.Contains(t, from.Do("INFO", "errorstats"), "errorstat_ASK")
 }
 
 func TestRequestWritesLittleAmongManySlots(t *testing.T) {
@@ -64,7 +104,8 @@ func TestRequestWritesLittleAmongManySlots(t *testing.T) {
 		require.NoError(t, store.ApplyBatch(calls...))
 	}
 	scripts := func() int {
-		calls := regexp.MustCompile(`cmdstat_evalsha:calls=(\d+)`).FindStringSubmatch(client.Info(t.Context(), "commandstats").Val())
+		stats := client.Info(t.Context(), "commandstats").Val()
+		calls := regexp.MustCompile(`cmdstat_evalsha:calls=(\d+)`).FindStringSubmatch(stats)
 		count, err := strconv.Atoi(calls[1])
 		require.NoError(t, err)
 		return count

@@ -3,12 +3,17 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
+	"github.com/throttle/throttle/internal/deadline"
+	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -30,28 +35,68 @@ func poolSize(client redis.UniversalClient) int {
 // A pool is a client's connections, which the application may use too.
 type pool struct {
 	client  redis.UniversalClient
-	size    int
+	options *redis.Options
 	timeout time.Duration
-	pinging atomic.Bool
-	pong    atomic.Pointer[time.Time]
+
+	pings    singleflight.Group
+	lastPong atomic.Pointer[time.Time]
+
+	dials       rate.Sometimes
+	dialFailure atomic.Pointer[error]
 }
 
-// usedUp reports whether all connections are taken while the server works. Those
-// stuck on a frozen server would look the same, so it has the server asked.
+func newPool(client redis.UniversalClient, options *redis.Options, timeout time.Duration) *pool {
+	return &pool{client: client, options: options, timeout: timeout, dials: rate.Sometimes{Interval: time.Second}}
+}
+
+// usedUp reports whether all connections are taken while the server works. The queue asks
+// while a trip waits for one, so this is also the time to find out why there is none at all.
 func (p *pool) usedUp() bool {
-	if stats := p.client.PoolStats(); int(stats.TotalConns)-int(stats.IdleConns) < p.size {
+	stats := p.client.PoolStats()
+	if stats.TotalConns == 0 {
+		p.dials.Do(func() {
+			p.dialFailure.Store(nil)
+			go p.dial()
+		})
+	}
+	if int(stats.TotalConns)-int(stats.IdleConns) < poolSize(p.client) {
 		return false
 	}
-	if p.pinging.CompareAndSwap(false, true) {
-		go p.ping()
+	// Connections that are stuck on a frozen server would look the same, so ask the server.
+	p.pings.DoChan("", func() (any, error) {
+		p.ping()
+		return nil, nil
+	})
+	lastPong := p.lastPong.Load()
+	return lastPong != nil && time.Since(*lastPong) < p.timeout
+}
+
+// dial connects once, only to learn the error. go-redis retries a refused dial until
+// after our deadline, which makes a stopped server look like a slow one.
+func (p *pool) dial() {
+	defer func() { _ = recover() }() // the client meets the same panic
+	ctx, cancel := context.WithTimeout(context.Background(), p.timeout)
+	defer cancel()
+	conn, err := p.options.Dialer(ctx, p.options.Network, p.options.Addr)
+	if err == nil {
+		conn.Close()
+	} else if ctx.Err() == nil {
+		p.dialFailure.Store(&err)
 	}
-	pong := p.pong.Load()
-	return pong != nil && time.Since(*pong) < p.timeout
+}
+
+// explain puts the cause before a timeout that came for want of a connection.
+func (p *pool) explain(err error) error {
+	failure := p.dialFailure.Load()
+	timedOutUnsent := errors.Is(err, deadline.ErrExceeded) && errors.Is(err, stores.ErrNotSent)
+	if failure == nil || !timedOutUnsent || p.client.PoolStats().TotalConns > 0 {
+		return err
+	}
+	return fmt.Errorf("%w, so %w", queue.Explain(*failure, true), err)
 }
 
 // ping goes by a pipeline, for which go-redis keeps connections apart.
 func (p *pool) ping() {
-	defer p.pinging.Store(false)
 	defer func() { _ = recover() }() // a hook that panics fails the trips too, which report it
 	ctx, cancel := context.WithTimeout(context.Background(), queue.Patience(p.timeout))
 	defer cancel()
@@ -59,7 +104,7 @@ func (p *pool) ping() {
 	pipeline.Ping(ctx)
 	_, err := pipeline.Exec(ctx)
 	if _, replied := errors.AsType[redis.Error](err); err == nil || replied {
-		p.pong.Store(new(time.Now()))
+		p.lastPong.Store(new(time.Now()))
 	}
 }
 
@@ -67,5 +112,6 @@ func (p *pool) ping() {
 const poolPause = 5 * time.Millisecond
 
 func foundNoConnection(sc *script) bool {
-	return !sc.ops.sent.Load() && (errors.Is(sc.Err(), redis.ErrPoolTimeout) || errors.Is(sc.Err(), redis.ErrPoolExhausted))
+	err := sc.Err()
+	return !sc.ops.sent.Load() && (errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted))
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/throttle/throttle/internal/deadline"
 	"github.com/throttle/throttle/internal/wrapped"
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/crowd"
+	"github.com/throttle/throttle/stores/internal/leases"
 	"github.com/throttle/throttle/stores/internal/queue"
 	"github.com/throttle/throttle/stores/internal/split"
 )
@@ -53,8 +53,8 @@ type Store struct {
 	pinned bool
 	// ahead is how far the server's clock was from now, in whole hours, when a script
 	// last asked again.
-	ahead   atomic.Int64
-	crowded crowd.Set
+	ahead  atomic.Int64
+	leases *leases.Table
 
 	servers      atomic.Pointer[map[serverKey]*server]
 	addingServer sync.Mutex
@@ -73,7 +73,7 @@ func New(client redis.UniversalClient, options Options) *Store {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		panic("redisstore: the client is nil; pass one such as redis.NewClient(&redis.Options{Addr: addr})")
 	}
-	s := &Store{client: client, prefix: keyPrefix(options.Prefix), now: time.Now}
+	s := &Store{client: client, prefix: keyPrefix(options.Prefix), now: time.Now, leases: leases.NewTable()}
 	s.servers.Store(&map[serverKey]*server{})
 	s.scattered.Store(options.BehindProxy)
 	switch client := client.(type) {
@@ -129,12 +129,13 @@ func (s *Store) applyEach(ctx context.Context, timeout time.Duration, ops []stor
 	}
 	all := make([]submitted, len(ops))
 	for i := range ops {
-		var server *server
-		if server, errs[i] = s.serverFor(ctx, timeout, ops[i].ID); errs[i] == nil {
+		server, err := s.serverFor(ctx, timeout, ops[i].ID)
+		errs[i] = err
+		if err == nil {
 			all[i] = submitted{server, server.queue.Submit(ctx, timeout, ops[i:i+1])}
-		} else if errors.Is(errs[i], errUndiscovered) {
+		} else if errors.Is(err, errUndiscovered) {
 			for j := i; j < len(ops); j++ {
-				errs[j] = errs[i] // rather than wait as long again for each
+				errs[j] = err // rather than wait as long again for each
 			}
 			break
 		}

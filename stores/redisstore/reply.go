@@ -9,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throttle/throttle/internal/step"
-	"github.com/throttle/throttle/stores/internal/crowd"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -45,7 +44,8 @@ func (sc *script) readResults() error {
 	if err := sc.Err(); err != nil {
 		return err
 	}
-	reply, keys := sc.reply, sc.args[firstKey-1].(int)
+	reply := sc.reply
+	keys := sc.args[firstKey-1].(int)
 	if asksAgain(sc) || len(reply) != keys+1 || len(reply[keys]) != numberSize {
 		return fmt.Errorf("the script's reply isn't %d values and a time", keys)
 	}
@@ -55,28 +55,25 @@ func (sc *script) readResults() error {
 	for _, value := range reply[:keys] {
 		hits += max(len(value)-headSize, 0)/hitSize + 1
 	}
-	counters, room := make([]step.State, keys), make([]step.Hit, hits)
+	counters := make([]step.State, keys)
+	room := make([]step.Hit, hits)
 	for i := range counters {
 		counters[i], room = decode(reply[i], room)
 	}
-	indexes, states := sc.keys, make([]step.State, 0, 4)
+	indexes := sc.keys
+	states := make([]step.State, 0, 4)
 	for _, r := range sc.requests {
 		states = states[:0]
 		for i, index := range indexes[:len(r.Ops)] {
 			states = append(states, counters[index])
-			if sc.leases != nil {
-				if key := sc.leases[crowd.LeaseOf(&r.Ops[i])]; key > 0 {
-					states[i].Lease = &counters[key-1]
-				}
-			}
+			states[i].Lease = r.Leases.Of(i)
 		}
 		step.Apply(clock, r.Ops, states)
 		for i := range states {
 			if state := &states[i]; state.Changed {
-				state.Changed, state.Lease = false, nil
+				state.Changed = false
 				counters[indexes[i]] = *state
 			}
-			sc.store.crowded.Note(&r.Ops[i], r.Ops[i].Result.Used >= step.MaxListed)
 		}
 		indexes = indexes[len(r.Ops):]
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throttle/throttle/stores"
-	"github.com/throttle/throttle/stores/internal/crowd"
 	"github.com/throttle/throttle/stores/internal/queue"
 )
 
@@ -44,11 +43,8 @@ type script struct {
 	requests []*queue.Request
 	// keys holds, for each op of the requests, the index of its counter in KEYS.
 	keys []uint16
-	// leases holds the declared ones: all if allLeases is set, or else the likely.
-	leases    map[crowd.Lease]uint16
-	allLeases bool
-	args      []any
-	ops       packedOps
+	args []any
+	ops  packedOps
 }
 
 // NoRetry keeps go-redis from sending the script again after a lost reply.
@@ -84,8 +80,11 @@ func (s *Store) newScript(t *queue.Trip, requests []*queue.Request) *script {
 
 // pack makes the script's arguments from its requests.
 func (sc *script) pack(command, body any) {
-	s, requests, count := sc.store, sc.requests, countOps(sc.requests)
-	sc.keys, sc.leases, sc.args = make([]uint16, 0, count), nil, make([]any, firstKey, count+5)
+	s := sc.store
+	requests := sc.requests
+	count := countOps(requests)
+	sc.keys = make([]uint16, 0, count)
+	sc.args = make([]any, firstKey, count+5)
 	sc.ops.bytes = make([]byte, 0, count*opSize)
 	var seen map[stores.ID]uint16
 	if len(requests) > 1 {
@@ -112,11 +111,13 @@ func (sc *script) pack(command, body any) {
 				sc.ops.bytes = appendTarget(sc.ops.bytes, op, key)
 			} else {
 				lastWhole = len(sc.ops.bytes)
-				sc.ops.bytes = s.appendOp(sc.ops.bytes, op, key, sc.declareLease(op), len(r.Ops)-1-i)
+				sc.ops.bytes = s.appendOp(sc.ops.bytes, op, r.Leases.Of(i), key, len(r.Ops)-1-i)
 			}
 		}
 	}
-	sc.args[0], sc.args[1], sc.args[2] = command, body, len(sc.args)-firstKey
+	sc.args[0] = command
+	sc.args[1] = body
+	sc.args[2] = len(sc.args) - firstKey
 	sc.args = append(sc.args, &sc.ops)
 	if s.pinned {
 		sc.args = append(sc.args, s.now().UnixMicro())
@@ -148,21 +149,22 @@ func run(ctx context.Context, client redis.UniversalClient, scripts []*script) {
 	}
 }
 
-// asksAgain finds a script that wrote nothing, for want of a lease's key or of the
-// calendar periods around the server's time.
+// asksAgain finds a script that wrote nothing, for want of the calendar periods
+// around the server's time.
 func asksAgain(sc *script) bool { return len(sc.reply) == 2 && sc.reply[0] == "again" }
 
-// repack gives a script all that it may have lacked, unless its trip has ended.
+// repack gives a script the periods that it lacked, unless its trip has ended.
 func (sc *script) repack() bool {
 	sc.ops.sent.Store(false)
 	sc.ops.trip.Step()
-	sc.store.ahead.Store(int64(time.UnixMicro(numberAt(sc.reply[1], 0)).Sub(sc.store.now()).Round(time.Hour)))
-	sc.allLeases = true
+	serverNow := time.UnixMicro(numberAt(sc.reply[1], 0))
+	sc.store.ahead.Store(int64(serverNow.Sub(sc.store.now()).Round(time.Hour)))
 	return sc.ops.trip.Read(func([]*queue.Request) { sc.pack(sc.args[0], sc.args[1]) })
 }
 
 func send(ctx context.Context, client redis.UniversalClient, scripts []*script) {
-	for process(ctx, client, scripts); slices.ContainsFunc(scripts, foundNoConnection) && ctx.Err() == nil; {
+	process(ctx, client, scripts)
+	for slices.ContainsFunc(scripts, foundNoConnection) && ctx.Err() == nil {
 		scripts = only(scripts, foundNoConnection)
 		time.Sleep(poolPause)
 		process(ctx, client, scripts)
@@ -208,7 +210,8 @@ func rerun(t *queue.Trip, client redis.UniversalClient, scripts []*script, turne
 	}
 	for _, sc := range again {
 		if sc.args[0] != "eval" {
-			sc.args[0], sc.args[1] = "eval", source
+			sc.args[0] = "eval"
+			sc.args[1] = source
 		}
 		sc.ops.sent.Store(false)
 	}

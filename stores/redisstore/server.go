@@ -17,7 +17,7 @@ import (
 const (
 	// maxRequests keeps a script from holding the server for long.
 	maxRequests = 128
-	// maxOps with two keys each are within the 8,000 arguments that Lua can pass to MGET.
+	// maxOps keys are well within the 8,000 arguments that Lua can pass to MGET.
 	maxOps    = 3900
 	maxQueued = 32_768
 	// These are several times what Redis needs, so that a loaded machine still
@@ -27,7 +27,7 @@ const (
 
 // errRedirected ends a direct trip, since the Cluster's client, which would follow
 // the redirect, can't be told to give up in time.
-var errRedirected = errors.New("the key is on another node")
+var errRedirected = queue.NotSent(errors.New("the key is on another node"))
 
 // A server is the way to one Redis under one timeout.
 type server struct {
@@ -37,8 +37,9 @@ type server struct {
 	// strict gives up at the timeout. Patient gives up long after, only so that
 	// an abandoned trip ends. Strict is nil if the client can't be told to.
 	strict, patient redis.UniversalClient
-	poolUsedUp      func() bool
-	dials           *dials
+	// pool and poolUsedUp are nil if the client hides its pool.
+	pool       *pool
+	poolUsedUp func() bool
 	// trusted says that all keys are on this server; see proxy.go.
 	trusted atomic.Bool
 	// probing has a place for each trip that probes.
@@ -50,16 +51,17 @@ func newServer(store *Store, node *redis.Client, timeout time.Duration) *server 
 	if node != nil {
 		s.patient = node
 	}
-	s.dials = store.dialsOf(node, s.patient)
 	size := poolSize(s.patient)
 	if client, ok := s.patient.(*redis.Client); ok {
-		s.strict, s.patient = client.WithTimeout(timeout), client.WithTimeout(queue.Patience(timeout))
+		s.strict = client.WithTimeout(timeout)
+		s.patient = client.WithTimeout(queue.Patience(timeout))
 	}
-	if _, ok := s.patient.(singleClient); ok {
-		s.poolUsedUp = (&pool{client: s.patient, size: size, timeout: timeout}).usedUp
+	if single, ok := s.patient.(singleClient); ok {
+		s.pool = newPool(s.patient, single.Options(), timeout)
+		s.poolUsedUp = s.pool.usedUp
 	}
 	s.queue = queue.New(queue.Options{
-		Send: s.send, Direct: s.strict != nil,
+		Send: s.send, Direct: s.strict != nil, Leases: store.leases,
 		MaxTrips: size, MaxQueued: maxQueued, MaxRequests: maxRequests, MaxOps: maxOps,
 		TripWork: tripWork, OpWork: opWork,
 	})
@@ -79,7 +81,10 @@ func (s *server) blame(err error, timeout time.Duration, id stores.ID) error {
 	if err == nil {
 		return nil
 	}
-	err = queue.Blame(nodeName(s.node), s.store.diagnose(s.dials.explain(err)))
+	if s.pool != nil {
+		err = s.pool.explain(err)
+	}
+	err = queue.Blame(nodeName(s.node), s.store.diagnose(err))
 	if _, failed := errors.AsType[*stores.NodeError](err); failed && s.store.cluster != nil {
 		s.store.cluster.failed(s.node, s.store.key(id), timeout)
 	}
@@ -108,11 +113,13 @@ func (s *server) deliver(t *queue.Trip, batch []*queue.Request) {
 // sendWhole sends the batch as one script, if the server can be trusted with that.
 // It reports whether the trip is over. If not, nothing has run.
 func (s *server) sendWhole(t *queue.Trip, client redis.UniversalClient, batch []*queue.Request) (over bool) {
-	command, body := any("evalsha"), trustedHash
+	command := any("evalsha")
+	body := trustedHash
 	if !s.trusted.Load() {
 		var first stores.ID
 		var alone bool
-		if !t.Read(func([]*queue.Request) { first, alone = onlyCounter(batch) }) || alone {
+		running := t.Read(func([]*queue.Request) { first, alone = onlyCounter(batch) })
+		if !running || alone {
 			return false
 		}
 		if err := s.try(t, client, first); err != nil {
@@ -122,13 +129,15 @@ func (s *server) sendWhole(t *queue.Trip, client redis.UniversalClient, batch []
 		if !t.TurnedAway() || !s.trusted.Load() {
 			return false
 		}
-		command, body = "eval", trustedSource
+		command = "eval"
+		body = trustedSource
 	}
 	var sc *script
 	if !t.Read(func([]*queue.Request) { sc = s.store.newScript(t, batch) }) {
 		return true
 	}
-	sc.args[0], sc.args[1] = command, body
+	sc.args[0] = command
+	sc.args[1] = body
 	run(t.Context(), client, []*script{sc})
 	switch {
 	case sc.Err() != nil && spansSlots(sc):
@@ -148,7 +157,8 @@ func (s *server) sendWhole(t *queue.Trip, client redis.UniversalClient, batch []
 // onlyCounter returns the batch's first ID, and reports whether it has no other.
 func onlyCounter(batch []*queue.Request) (first stores.ID, alone bool) {
 	first = batch[0].Ops[0].ID
-	return first, !slices.ContainsFunc(batch, func(r *queue.Request) bool { return len(r.Ops) > 1 || r.Ops[0].ID != first })
+	hasAnother := func(r *queue.Request) bool { return len(r.Ops) > 1 || r.Ops[0].ID != first }
+	return first, !slices.ContainsFunc(batch, hasAnother)
 }
 
 // sendByCounter sends a script for the requests on each counter, since two of a batch

@@ -295,3 +295,18 @@ func (do onScript) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		return next(ctx, cmd)
 	}
 }
+
+func TestStoppedServerIsNamedAsTheCauseOfATimeout(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	// The client goes on dialing for much longer than a call may take.
+	store := open(clientOf(t, redis.Options{Addr: server.Addr, DialerRetries: 1000}))
+	ops := []stores.Op{charge(newID(), hundred)}
+	require.NoError(t, store.Store.ApplyWithin(t.Context(), short, ops))
+	server.Kill()
+
+	err := store.Store.ApplyWithin(t.Context(), short, ops)
+	assert.ErrorContains(t, err, "connection refused")
+	assert.ErrorIs(t, err, deadline.ErrExceeded)
+	assert.ErrorIs(t, err, stores.ErrNotSent)
+}

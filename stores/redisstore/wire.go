@@ -44,7 +44,8 @@ func hasMore(op *stores.Op) bool {
 // areAlike reports whether two calls are plain charges that differ only in their
 // counters and tags, so that the second needs no more than its target.
 func areAlike(first, next []stores.Op) bool {
-	a, b := &first[0], &next[0]
+	a := &first[0]
+	b := &next[0]
 	return len(first) == 1 && len(next) == 1 && a.Verb == stores.Charge && b.Verb == stores.Charge &&
 		a.Limit == b.Limit && a.Cost == b.Cost && a.Cost > 0 && a.Refundable == b.Refundable &&
 		!hasMore(a) && !hasMore(b) && a.Limit.Algorithm() != stores.AlgorithmConcurrent
@@ -65,23 +66,31 @@ func appendTarget(b []byte, op *stores.Op, key uint16) []byte {
 }
 
 // appendOp packs an op on the counter with that index, after which its call has following more.
-// leaseKey is from declareLease. The first byte counts the like charges that come next.
-func (s *Store) appendOp(b []byte, op *stores.Op, key, leaseKey uint16, following int) []byte {
+// The first byte counts the like charges that come next.
+func (s *Store) appendOp(b []byte, op *stores.Op, lease *step.Lease, key uint16, following int) []byte {
 	limit := op.Limit
 	algorithm := limit.Algorithm()
 	calendar := step.IsCalendar(limit)
 	if calendar {
 		algorithm = stores.AlgorithmCalendarDay // the script tells them apart only by their ends
 	}
-	more := hasMore(op) || leaseKey > 0
+	concurrent := algorithm == stores.AlgorithmConcurrent
+	var record step.Lease
+	if lease != nil {
+		record = *lease
+	}
+	more := hasMore(op) || record.Share != 0
 
 	b = binary.LittleEndian.AppendUint16(append(b, 0), uint16(following))
 	b = append(b, byte(op.Verb), byte(algorithm), flag(op.Shadow)|flag(op.Refundable)<<1|flag(more)<<2)
-	b = appendTarget(appendNumbers(b, limit.N(), limit.Capacity(), limit.Period().Microseconds(), op.Cost), op, key)
+	b = appendNumbers(b, limit.N(), limit.Capacity(), limit.Period().Microseconds(), op.Cost)
+	b = appendTarget(b, op, key)
 	if more {
 		b = appendNumbers(b, blockLength(op.Block.For), op.Block.Max.Microseconds(), op.For.Microseconds(),
 			op.Age.Microseconds(), op.Receipt.At, op.Receipt.Tag, op.Receipt.Cost)
-		b = binary.LittleEndian.AppendUint16(b, leaseKey)
+	}
+	if more && concurrent {
+		b = appendNumbers(b, record.Share, int64(record.Tag))
 	}
 	if calendar {
 		// Lua knows no zones, so it gets three periods' ends and its clock picks one.
@@ -124,15 +133,25 @@ func decode(value string, room []step.Hit) (state step.State, rest []step.Hit) {
 	}
 	numbers := value[4:]
 	state = step.State{
-		Tag:     uint16(value[2]) | uint16(value[3])<<8,
-		Expires: numberAt(numbers, 0), Used: numberAt(numbers, 1), At: numberAt(numbers, 2), Remainder: numberAt(numbers, 3),
+		Tag:       uint16(value[2]) | uint16(value[3])<<8,
+		Expires:   numberAt(numbers, 0),
+		Used:      numberAt(numbers, 1),
+		At:        numberAt(numbers, 2),
+		Remainder: numberAt(numbers, 3),
 	}
-	if numbers = numbers[4*numberSize:]; value[1] == 1 {
-		state.Block = step.Block{Until: numberAt(numbers, 0), Forget: numberAt(numbers, 1), Length: numberAt(numbers, 2), Room: numberAt(numbers, 3)}
+	numbers = numbers[4*numberSize:]
+	if value[1] == 1 {
+		state.Block = step.Block{
+			Until:  numberAt(numbers, 0),
+			Forget: numberAt(numbers, 1),
+			Length: numberAt(numbers, 2),
+			Room:   numberAt(numbers, 3),
+		}
 		numbers = numbers[4*numberSize:]
 	}
 	count := len(numbers) / hitSize
-	state.Hits, rest = room[:count:count+1], room[count+1:]
+	state.Hits = room[: count : count+1]
+	rest = room[count+1:]
 	for i := range state.Hits {
 		state.Hits[i] = step.Hit{At: numberAt(numbers, 2*i), Value: numberAt(numbers, 2*i+1)}
 	}

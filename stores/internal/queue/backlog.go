@@ -12,7 +12,6 @@ import (
 // A backlog holds the queued requests and makes batches of them.
 type backlog struct {
 	maxRequests, maxOps, maxIDs int
-	countOps                    func([]stores.Op) int
 
 	size   int
 	order  list.List // of *group, oldest first
@@ -46,7 +45,10 @@ func (s idSet) add(ids []stores.ID) {
 }
 
 func newBacklog(o Options) backlog {
-	return backlog{maxRequests: o.MaxRequests, maxOps: o.MaxOps, maxIDs: o.MaxIDs, countOps: o.CountOps, groups: map[string]*group{}, out: idSet{}}
+	return backlog{
+		maxRequests: o.MaxRequests, maxOps: o.MaxOps, maxIDs: o.MaxIDs,
+		groups: map[string]*group{}, out: idSet{},
+	}
 }
 
 // add queues r, and reports whether it is free of the trips that are out.
@@ -57,7 +59,9 @@ func (b *backlog) add(r *Request) (free bool) {
 	} else {
 		g.tail.next = r
 	}
-	r.group, r.prev, g.tail = g, g.tail, r
+	r.group = g
+	r.prev = g.tail
+	g.tail = r
 	b.size++
 	return !b.out.holdsAny(g.ids)
 }
@@ -87,7 +91,8 @@ func (b *backlog) groupFor(r *Request) *group {
 		for i := range ops {
 			g.ids[i] = ops[i].ID
 		}
-		b.groups[g.name], g.place = g, b.order.PushBack(g)
+		b.groups[g.name] = g
+		g.place = b.order.PushBack(g)
 	}
 	return g
 }
@@ -104,7 +109,9 @@ func (b *backlog) remove(r *Request) {
 	} else {
 		r.next.prev = r.prev
 	}
-	r.group, r.prev, r.next = nil, nil, nil
+	r.group = nil
+	r.prev = nil
+	r.next = nil
 	b.size--
 	if g.head == nil {
 		b.order.Remove(g.place)
@@ -117,13 +124,13 @@ func (b *backlog) drop(r *Request, err error) {
 	r.finish(err)
 }
 
-// dropOldest drops from the front of each group, as long as verdict returns an error.
-func (b *backlog) dropOldest(verdict func(*Request) error) {
+// dropOldest drops from the front of each group, as long as reason returns an error.
+func (b *backlog) dropOldest(reason func(*Request) error) {
 	for next := b.order.Front(); next != nil; {
 		g := next.Value.(*group)
 		next = next.Next()
 		for g.head != nil {
-			err := verdict(g.head)
+			err := reason(g.head)
 			if err == nil {
 				break
 			}
@@ -138,25 +145,21 @@ func (b *backlog) take() (batch []*Request, ids []stores.ID) {
 	taken := idSet{}
 	batch = b.gather(taken)
 	for id := range taken {
-		b.out[id], ids = true, append(ids, id)
+		b.out[id] = true
+		ids = append(ids, id)
 	}
 	return batch, ids
 }
 
-func (b *backlog) count(ops []stores.Op) int {
-	if b.countOps == nil {
-		return len(ops)
-	}
-	return b.countOps(ops)
-}
-
 func (b *backlog) gather(taken idSet) (batch []*Request) {
 	// Later requests stay behind one that has to wait, or one with several IDs could starve.
-	awaited, ops := idSet{}, 0
+	awaited := idSet{}
+	ops := 0
 	for next := b.order.Front(); next != nil && (b.maxIDs == 0 || len(taken) < b.maxIDs); {
 		g := next.Value.(*group)
 		next = next.Next()
-		if b.out.holdsAny(g.ids) || awaited.holdsAny(g.ids) || len(batch) > 0 && (g.alone || g.timeout != batch[0].timeout) {
+		needsOwnTrip := len(batch) > 0 && (g.alone || g.timeout != batch[0].timeout)
+		if needsOwnTrip || b.out.holdsAny(g.ids) || awaited.holdsAny(g.ids) {
 			awaited.add(g.ids)
 			continue
 		}
@@ -166,7 +169,8 @@ func (b *backlog) gather(taken idSet) (batch []*Request) {
 				b.drop(r, NotSent(err))
 				continue
 			}
-			if ops += b.count(r.Ops); len(batch) == b.maxRequests || len(batch) > 0 && ops > b.maxOps {
+			ops += len(r.Ops)
+			if len(batch) == b.maxRequests || len(batch) > 0 && ops > b.maxOps {
 				if len(batch) > before {
 					taken.add(g.ids)
 					b.order.MoveToBack(g.place) // a flood takes turns with other keys
@@ -177,7 +181,8 @@ func (b *backlog) gather(taken idSet) (batch []*Request) {
 				batch = make([]*Request, 0, min(b.size, b.maxRequests))
 			}
 			b.remove(r)
-			if batch = append(batch, r); g.alone {
+			batch = append(batch, r)
+			if g.alone {
 				return batch
 			}
 		}

@@ -53,11 +53,4 @@ func ofContext(err error) bool {
 	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
-// Recover is deferred to turn a panic into the error that one on a trip would give.
-func Recover(err *error) {
-	if cause := recover(); cause != nil {
-		*err = panicError(cause)
-	}
-}
-
 func panicError(cause any) error { return fmt.Errorf("panic in a call to the store: %v", cause) }

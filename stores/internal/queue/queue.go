@@ -25,6 +25,7 @@ import (
 
 	"github.com/throttle/throttle/internal/deadline"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/internal/leases"
 )
 
 const (
@@ -41,14 +42,14 @@ type Options struct {
 	// Direct says that Send gives up in time by itself when the trip is direct,
 	// so that a lone caller can make the trip on its own goroutine.
 	Direct bool
+	// Leases lends each request the records of its leases. The store's queues share it.
+	Leases *leases.Table
 
 	// MaxTrips is the size of the pool.
 	MaxTrips  int
 	MaxQueued int
 	// MaxRequests and MaxOps bound a batch. One request always fits.
 	MaxRequests, MaxOps int
-	// CountOps, if set, says how many of a request's ops count towards MaxOps.
-	CountOps func([]stores.Op) int
 	// MaxIDs, if set, ends a batch that has reached so many IDs, and keeps any
 	// two trips from sharing one.
 	MaxIDs int
@@ -95,7 +96,8 @@ type Queue struct {
 func New(options Options) *Queue {
 	q := &Queue{options: options, backlog: newBacklog(options)}
 	q.requests.New = func() any { return &Request{queue: q, done: make(chan struct{}, 1)} }
-	q.pacer.ring, q.watcher.ring = q.pace, q.watch
+	q.pacer.ring = q.pace
+	q.watcher.ring = q.watch
 	return q
 }
 
@@ -217,12 +219,14 @@ func (q *Queue) nextTrip(now time.Time) *Trip {
 }
 
 func (q *Queue) serverBusy(now time.Time) (until time.Time, busy bool) {
-	atServer, requests := 0, 0
+	atServer := 0
+	requests := 0
 	for _, t := range q.trips {
 		// Beside a long way, gathering gains little and a timer's delay shows.
 		if ends := t.workEnds.Add(-q.distance); ends.After(now) {
 			requests += len(t.batch)
-			if atServer++; atServer == 1 || ends.Before(until) {
+			atServer++
+			if atServer == 1 || ends.Before(until) {
 				until = ends
 			}
 		}
@@ -252,5 +256,6 @@ func (q *Queue) hear(now time.Time, t *Trip) {
 	if q.state == cold {
 		q.firstConnection = t.connected()
 	}
-	q.state, q.answered = answering, now
+	q.state = answering
+	q.answered = now
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/throttle/throttle/internal/deadline"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/internal/leases"
 )
 
 // Patience is how long a call may wait for its turn before the store counts as busy.
@@ -17,7 +18,9 @@ func Patience(timeout time.Duration) time.Duration {
 // [Trip.Read] and [Trip.Finish].
 type Request struct {
 	Ops []stores.Op
-	Err error
+	// Leases are the records of the ops' leases. A store changes them only together with the results.
+	Leases leases.Records
+	Err    error
 
 	queue   *Queue
 	done    chan struct{}
@@ -37,7 +40,11 @@ func (q *Queue) newRequest(ctx context.Context, now time.Time, timeout time.Dura
 		timeout = deadline.Default
 	}
 	r := q.requests.Get().(*Request)
-	r.Ops, r.ctx, r.timeout, r.arrived = ops, ctx, timeout, now
+	r.Ops = ops
+	r.Leases = q.options.Leases.Take(ops)
+	r.ctx = ctx
+	r.timeout = timeout
+	r.arrived = now
 	return r
 }
 
@@ -78,7 +85,10 @@ func (r *Request) finish(err error) {
 
 func (r *Request) recycle() error {
 	err := r.Err
-	r.Ops, r.Err, r.ctx, r.send = nil, nil, nil, nil
+	if err == nil || Unsent(err) {
+		r.queue.options.Leases.PutBack(r.Ops, r.Leases)
+	}
+	*r = Request{queue: r.queue, done: r.done}
 	r.queue.requests.Put(r)
 	return err
 }

@@ -4,16 +4,17 @@
 -- there give the reasons. Times are Unix microseconds, and every number stays
 -- under 2^53.
 --
--- KEYS are the batch's distinct counters and leases, and ARGV[1] its ops, as
--- wire.go packs them. Tests pin the time with ARGV[2]. If an op lacks something,
--- the script writes nothing and returns 'again' with the time.
+-- KEYS are the batch's distinct counters, and ARGV[1] its ops, as wire.go packs them.
+-- Tests pin the time with ARGV[2]. If a calendar op lacks the periods around that
+-- time, the script writes nothing and returns 'again' with the time.
 --
 -- Redis makes every function anew on each run, which would cost a lone call more
 -- than its work. So the other files are blocks, which script.go puts in place.
 
 local call, keys, ops = redis.call, KEYS, ARGV[1]
 -- Redis counts an expiry from a moment before TIME, so keys get some milliseconds more.
-local struct, grace = rawget(_G, 'struct'), 100
+local grace = 100
+local struct = rawget(_G, 'struct')
 if not struct then -- miniredis, where FastForward by one period should end a window
   grace = 0
   {{template "struct.lua"}}
@@ -27,7 +28,8 @@ local MAX_USED, MAX_TIME, MAX_WAIT = 4e15, 2^53, 3153600e9 -- a wait of a hundre
 
 local now
 if ARGV[2] then
-  now, grace = tonumber(ARGV[2]), 3600000
+  now = tonumber(ARGV[2])
+  grace = 3600000
 else
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
@@ -55,17 +57,22 @@ local mulDiv, timeToRefill, giveBack
 local position, callStart, admitted, undo, undoSize = 1, 1, true, nil, 0
 while position <= #ops do
   if alike > 0 then
-    alike, key, opTag, times, position = alike - 1, read('<HdB', ops, position)
+    alike = alike - 1
+    key, opTag, times, position = read('<HdB', ops, position)
   else
-    more, alike, following, verb, algorithm, flags, n, capacity, period, cost, key, opTag, times, position =
-      nil, read('<BHBBBddddHdB', ops, position)
+    more = nil
+    alike, following, verb, algorithm, flags, n, capacity, period, cost, key, opTag, times, position =
+      read('<BHBBBddddHdB', ops, position)
   end
   if flags >= MORE then
-    flags, more = flags - MORE, {}
-    more.blockFor, more.blockMax, more.lasts, more.age, more.receiptAt, more.receiptTag, more.receiptCost, more.leaseKey, position =
-      read('<dddddddH', ops, position)
+    flags = flags - MORE
+    more = {}
+    more.blockFor, more.blockMax, more.lasts, more.age, more.receiptAt, more.receiptTag, more.receiptCost, position =
+      read('<ddddddd', ops, position)
     if algorithm == CALENDAR then
       more.since, more[1], more[2], more[3], position = read('<dddd', ops, position)
+    elseif algorithm == CONCURRENT then
+      more.leaseShare, more.leaseTag, position = read('<dd', ops, position)
     end
   end
   if algorithm == BUCKET and not mulDiv then
