@@ -97,10 +97,10 @@ type Result struct {
 	// Receipt is zero if nothing was counted.
 	Receipt Receipt
 
-	attachment
+	attachment //nolint:unused // package attached reaches it by a promoted method
 }
 
-type attachment = attached.Field
+type attachment = attached.Field //nolint:unused // it gives the field a private name
 
 // A Receipt identifies a charge to the store that took it.
 type Receipt struct {

@@ -98,7 +98,7 @@ func (sh *shard) rebuild(now int64, room int) {
 	for i := range live {
 		cells += live[i].span().size
 		sh.earliest = min(sh.earliest, live[i].keepUntil)
-		sh.leased = sh.leased + live[i].leaseWeight()
+		sh.leased += live[i].leaseWeight()
 	}
 
 	// Always a new arena: the states of the call in progress point into the old one.
