@@ -41,14 +41,14 @@ func New(config Config) (*Limiter, error) {
 	if l.store == nil {
 		l.store = memstore.New(memstore.Options{})
 	}
+	set.limiter = l
+	set.Observers = slices.Clone(config.Observers)
+	set.useStore(guard.NewClient(l.store, set.storeOptions()))
 	if memory, ok := l.store.(*memstore.Store); ok {
 		l.overrides = overrides.InMemory(memory, set.Name)
 	} else {
-		l.overrides = overrides.InStore(set.Name, set.Secret)
+		l.overrides = overrides.InStore(set.documents)
 	}
-	set.limiter = l
-	set.Observers = slices.Clone(config.Observers)
-	set.store = guard.NewClient(l.store, set.storeOptions())
 	l.rules.Store(set)
 	if len(set.Observers) > 0 {
 		l.attach(set.Observers)
@@ -67,7 +67,7 @@ func (l *Limiter) attach(observers []Observer) {
 	defer l.updating.Unlock()
 	set := *l.rules.Load()
 	set.hooks = hooks
-	set.store = set.store.With(set.storeOptions())
+	set.useStore(set.store.With(set.storeOptions()))
 	l.rules.Store(&set)
 }
 
@@ -110,7 +110,7 @@ func (l *Limiter) Update(config Config) error {
 	set.inherit(old)
 	set.limiter = l
 	set.hooks = old.hooks
-	set.store = old.store.With(set.storeOptions())
+	set.useStore(old.store.With(set.storeOptions()))
 	for _, hooks := range set.hooks {
 		if hooks.Updated != nil {
 			hooks.Updated(slices.Clone(set.Rules))
@@ -191,7 +191,11 @@ func (l *Limiter) Health() Health {
 // may not read. That is no fault. Check writes one short-lived counter to each server,
 // changes nobody's quota, and starts no outage. A store in memory always passes.
 func (l *Limiter) Check(ctx context.Context) (unknown []string, err error) {
-	return l.rules.Load().store.Examine(ctx)
+	client := l.rules.Load().store
+	if !client.Shared() {
+		return nil, nil
+	}
+	return client.Store().Check(ctx)
 }
 
 // Flush waits until the shared store has the changes that this instance couldn't

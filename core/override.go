@@ -175,7 +175,7 @@ func parseNetwork(text string) (netip.Prefix, error) {
 // returns them newest first. If that fails, it returns those that this instance
 // knows of along with the error.
 func (l *Limiter) Overrides(ctx context.Context) ([]OverrideEntry, error) {
-	snapshot, err := l.overrides.Latest(ctx, l.rules.Load().store)
+	snapshot, err := l.overrides.Latest(ctx, l.rules.Load().documents)
 	var list []OverrideEntry
 	for _, e := range snapshot.InForce(time.Now().UnixMicro()) {
 		list = append(list, newOverrideEntry(e))
@@ -242,9 +242,9 @@ func (l *Limiter) putOverride(ctx context.Context, e overrides.Entry, d time.Dur
 	if d != 0 {
 		e.Until = time.Now().Add(d).UnixMicro()
 	}
-	return l.overrides.Put(ctx, l.rules.Load().store, e)
+	return l.overrides.Put(ctx, l.rules.Load().documents, e)
 }
 
 func (l *Limiter) clearOverride(ctx context.Context, key overrides.Key) error {
-	return l.overrides.Put(ctx, l.rules.Load().store, overrides.Entry{Key: key, Kind: overrides.Clearing})
+	return l.overrides.Put(ctx, l.rules.Load().documents, overrides.Entry{Key: key, Kind: overrides.Clearing})
 }

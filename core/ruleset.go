@@ -14,6 +14,7 @@ import (
 	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/overrides"
 	"github.com/throttle/throttle/core/internal/setting"
+	"github.com/throttle/throttle/core/internal/storeinfo"
 	"github.com/throttle/throttle/internal/deadline"
 )
 
@@ -21,9 +22,10 @@ import (
 // changes, and a request keeps the one that it began with to its end.
 type ruleSet struct {
 	Config
-	limiter *Limiter
-	store   *guard.Client
-	hooks   []Hooks
+	limiter   *Limiter
+	hooks     []Hooks
+	store     *guard.Client
+	documents *storeinfo.Documents
 
 	rules  []*rule
 	byName map[string]*rule
@@ -135,7 +137,7 @@ func (set *ruleSet) rule(name string) (*rule, error) {
 }
 
 func (set *ruleSet) currentOverrides(ctx context.Context) (*overrides.Snapshot, error) {
-	return set.limiter.overrides.Current(ctx, set.store)
+	return set.limiter.overrides.Current(ctx, set.documents)
 }
 
 func (set *ruleSet) logger() *slog.Logger {
@@ -146,6 +148,11 @@ var guardModes = map[Outage]guard.Mode{
 	OutageFallBack: guard.FallBack,
 	OutageRefuse:   guard.Refuse,
 	OutageAdmit:    guard.Admit,
+}
+
+func (set *ruleSet) useStore(store *guard.Client) {
+	set.store = store
+	set.documents = storeinfo.NewDocuments(store, set.Name, set.Secret)
 }
 
 func (set *ruleSet) storeOptions() guard.Options {

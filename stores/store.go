@@ -35,6 +35,9 @@ type Store interface {
 // A Queued store makes calls wait their turn. Only it can tell waiting, which
 // is no outage, from a silent server, which is, so it keeps the deadline itself.
 // A limiter times the whole Apply of any other store.
+//
+// A limiter calls Apply here too, so that a wrapper which embeds a Queued store gets
+// every call. Apply must hand the call on to [ApplyQueued].
 type Queued interface {
 	Store
 
@@ -43,15 +46,17 @@ type Queued interface {
 	ApplyWithin(ctx context.Context, timeout time.Duration, ops []Op) error
 }
 
-// ApplyQueued is the whole Apply method of a [Queued] store. When a limiter's
-// call comes through a wrapper that has only Apply, this gives the store that
-// limiter's timeout, and tells the limiter of the store's queue and nodes.
-// Otherwise each trip gets 250 ms.
+// ApplyQueued is the whole Apply method of a [Queued] store. It calls ApplyWithin with
+// the timeout of the limiter that the call comes from, or else with 250 ms. It also makes
+// s known to that limiter, which may have been given only a wrapper around it.
 func ApplyQueued(ctx context.Context, s Queued, ops []Op) error {
-	if apply, ok := ctx.Value(wrapped.Key{}).(func(context.Context, Queued, []Op) error); ok {
-		return apply(ctx, s, ops)
+	timeout := wrapped.Report(ctx, s)
+	if timeout == 0 {
+		return s.ApplyWithin(ctx, deadline.Default, ops)
 	}
-	return s.ApplyWithin(ctx, deadline.Default, ops)
+	resume := deadline.Pause(ctx) // the limiter may be timing a wrapper
+	defer resume()
+	return s.ApplyWithin(ctx, timeout, ops)
 }
 
 // A Sharded store has several servers that can fail one by one. It reports a

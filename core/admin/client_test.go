@@ -145,10 +145,10 @@ func TestHungStoreIsNotShownAsUp(t *testing.T) {
 			<-goOn
 			return ctx.Err()
 		})
-		time.Sleep(checkEvery)
+		time.Sleep(probeEvery)
 		start := time.Now()
 		assert.Equal(t, "silent", d.shown().Store.Status)
-		assert.Equal(t, checkEvery, time.Since(start))
+		assert.Equal(t, probeEvery, time.Since(start))
 		close(goOn)
 		synctest.Wait()
 		assert.Equal(t, "up", d.shown().Store.Status)

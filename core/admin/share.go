@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/stores"
 )
@@ -27,39 +29,46 @@ const (
 type sharing struct {
 	shared bool
 	// due is the step from which a request starts to share the plans again.
-	due     atomic.Int64
-	running atomic.Bool
+	due    atomic.Int64
+	flight singleflight.Group
 }
 
+// shareIfDue doesn't wait.
 func (w *watch) shareIfDue(now int64) {
 	s := &w.sharing
-	if !s.shared || now < s.due.Load() || !s.running.CompareAndSwap(false, true) {
+	if !s.shared || now < s.due.Load() {
 		return
 	}
-	go func() {
+	s.flight.DoChan("", func() (any, error) {
 		s.due.Store(now + shareEvery)
-		if err := w.sharePlans(context.Background()); err != nil {
+		err := w.sharePlans(context.Background())
+		if err != nil {
 			s.due.Store(w.now() + 1)
 		}
-		s.running.Store(false)
+		s.flight.Forget("")
 		w.shareIfDue(w.now()) // for a plan that was first seen meanwhile
-	}()
+		return nil, err
+	})
 }
 
-// sharePlans learns the other instances' plans, and publishes those that they lack.
+// sharePlans reads the other instances' plans, and publishes those that they lack.
 func (w *watch) sharePlans(ctx context.Context) error {
-	rules := slices.DeleteFunc(slices.Clone(w.rules.Load().inOrder), func(r *ruleWatch) bool { return r.LimitFunc == nil })
+	rules := slices.Clone(w.rules.Load().inOrder)
+	rules = slices.DeleteFunc(rules, func(r *ruleWatch) bool { return r.LimitFunc == nil })
 	if !w.sharing.shared || len(rules) == 0 {
 		return nil
 	}
-	store, id := access.Store(w.limiter), access.PlansID(w.limiter)
-	if err := store.FindDocuments(ctx); errors.Is(err, errors.ErrUnsupported) {
+	documents := access.Documents(w.limiter)
+	err := documents.Find(ctx)
+	if errors.Is(err, errors.ErrUnsupported) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
+	id := documents.ID("plans")
 	for range mostSwaps {
-		document, err := store.ReadDocument(ctx, id)
+		document, err := documents.Read(ctx, id)
 		if err != nil {
 			return err
 		}
@@ -68,7 +77,8 @@ func (w *watch) sharePlans(ctx context.Context) error {
 			return nil
 		}
 		next := stores.Document{Version: rand.Uint64() | 1, Data: data}
-		if swapped, err := store.SwapDocument(ctx, id, document.Version, next, plansLifetime); swapped || err != nil {
+		swapped, err := documents.Swap(ctx, id, document.Version, next, plansLifetime)
+		if swapped || err != nil {
 			return err
 		}
 	}
@@ -78,7 +88,8 @@ func (w *watch) sharePlans(ctx context.Context) error {
 // mergePlans takes in a document, and returns the next one, or nil if it lacks nothing.
 func mergePlans(data []byte, rules []*ruleWatch) (next []byte) {
 	var texts map[string][]string
-	if json.Unmarshal(data, &texts) != nil || texts == nil {
+	err := json.Unmarshal(data, &texts)
+	if err != nil || texts == nil {
 		texts = map[string][]string{}
 	}
 	changed := false
@@ -99,7 +110,8 @@ func mergePlans(data []byte, rules []*ruleWatch) (next []byte) {
 		if !slices.ContainsFunc(ours, lacks) {
 			continue
 		}
-		texts[rule.Name], changed = nil, true
+		changed = true
+		texts[rule.Name] = nil
 		for _, limit := range union(ours, theirs) { // ours first, so that retired plans make way
 			texts[rule.Name] = append(texts[rule.Name], limitText(limit))
 		}

@@ -62,7 +62,7 @@ type clientState struct {
 }
 
 func (h *Handler) serveState(x exchange) *problem {
-	checkStores(x.r.Context(), h.watches.Values())
+	probeStores(x.r.Context(), h.watches.Values())
 	s := h.state()
 	s.MayOverride = h.mayOverride(x.r)
 	if local, ok := x.r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok {

@@ -1,23 +1,26 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/stores"
 )
 
-// checkEvery is how long a check of the store stands, and how long api=state waits for one.
-const checkEvery = time.Second
+// probeEvery is how long a probe of the store stands, and how long api=state waits for one.
+const probeEvery = time.Second
 
 type storeState struct {
 	Shared bool   `json:"shared"`
 	Name   string `json:"name,omitempty"`
-	// Status is "memory", "up", "down", "busy", or "silent" while a check goes unanswered.
+	// Status is "memory", "up", "down", "busy", or "silent" while a probe goes unanswered.
 	Status string `json:"status"`
 	// InOutage is "fall_back", "refuse" or "admit".
 	InOutage    string       `json:"in_outage,omitempty"`
@@ -45,57 +48,77 @@ type memoryState struct {
 	Evictions uint64 `json:"evictions"`
 }
 
-// A checker probes a limiter's store for all who are looking, once at a time.
-type checker struct {
-	mu    sync.Mutex
-	began time.Time
-	// running is closed when the check ends, and nil between checks.
-	running chan struct{}
-	err     error
+// A prober probes a limiter's store for all who are looking, once at a time.
+type prober struct {
+	flight singleflight.Group
+	// latest is nil before the first probe.
+	latest atomic.Pointer[probe]
 }
 
-// checkStores checks each limiter for itself, since they may differ in their timeouts.
-func checkStores(ctx context.Context, watches []*watch) {
-	ctx, cancel := context.WithTimeout(ctx, checkEvery)
+type probe struct {
+	began   time.Time
+	running bool
+	// err is that of the last probe to have ended.
+	err error
+}
+
+// probeStores probes for each limiter by itself, since they may differ in their timeouts.
+func probeStores(ctx context.Context, watches []*watch) {
+	ctx, cancel := context.WithTimeout(ctx, probeEvery)
 	defer cancel()
-	var checks sync.WaitGroup
+	var probes []<-chan singleflight.Result
 	for _, w := range watches {
-		if running := w.startCheck(); running != nil {
-			checks.Go(func() {
-				select {
-				case <-running:
-				case <-ctx.Done():
-				}
-			})
+		if w.sharing.shared {
+			probes = append(probes, w.prober.flight.DoChan("", w.probeIfDue))
 		}
 	}
-	checks.Wait()
+	for _, done := range probes {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
 }
 
-func (w *watch) startCheck() (running <-chan struct{}) {
-	c := &w.checker
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w.sharing.shared && c.running == nil && time.Since(c.began) >= checkEvery {
-		c.began, c.running = time.Now(), make(chan struct{})
-		go func() {
-			err := access.Store(w.limiter).Check(context.Background())
-			w.shareIfDue(w.now())
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			close(c.running)
-			c.running, c.err = nil, err
-		}()
+// probeIfDue has the signature that singleflight asks for.
+func (w *watch) probeIfDue() (any, error) {
+	last := cmp.Or(w.prober.latest.Load(), new(probe))
+	if time.Since(last.began) < probeEvery {
+		return nil, nil
 	}
-	return c.running
+	began := time.Now()
+	w.prober.latest.Store(&probe{began: began, running: true, err: last.err})
+	err := access.Store(w.limiter).Probe(context.Background())
+	w.shareIfDue(w.now())
+	w.prober.latest.Store(&probe{began: began, err: err})
+	return nil, nil
+}
+
+func (p *prober) status() string {
+	last := p.latest.Load()
+	switch {
+	case last == nil:
+		return "silent"
+	case errors.Is(last.err, stores.ErrBusy):
+		return "busy"
+	case last.err != nil, last.running && time.Since(last.began) >= probeEvery/2:
+		return "silent"
+	default:
+		return "up"
+	}
 }
 
 var outageModes = map[guard.Mode]string{guard.FallBack: "fall_back", guard.Refuse: "refuse", guard.Admit: "admit"}
 
 func (w *watch) storeState(now int64, health core.Health) storeState {
 	s := storeState{
-		Shared: health.Shared, Status: "memory", Down: []outage{}, Calls: w.calls.total(now), Errors: w.failures.total(now),
-		Unsent: health.Unsent, Dropped: health.Dropped,
+		Shared:  health.Shared,
+		Status:  "memory",
+		Down:    []outage{},
+		Calls:   w.calls.total(now),
+		Errors:  w.failures.total(now),
+		Unsent:  health.Unsent,
+		Dropped: health.Dropped,
 	}
 	if s.Calls > 0 {
 		s.MeanSeconds = float64(w.callMicros.total(now)) / float64(s.Calls) / 1e6
@@ -106,24 +129,18 @@ func (w *watch) storeState(now int64, health core.Health) storeState {
 	if !s.Shared {
 		return s
 	}
-	store, c := access.Store(w.limiter), &w.checker
-	s.Name, s.InOutage = store.StoreName(), outageModes[store.Mode()]
-	for _, o := range store.Outages() {
-		s.Down = append(s.Down, outage{
-			Node: o.Node, Since: o.Since.UTC(), Cause: o.Cause.Error(), Misconfigured: errors.Is(o.Cause, stores.ErrMisconfigured),
-		})
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case len(s.Down) > 0:
+	client := access.Store(w.limiter)
+	s.Name = client.Store().Name()
+	s.InOutage = outageModes[client.Mode()]
+	s.Status = w.prober.status()
+	for _, o := range client.Outages() {
 		s.Status = "down"
-	case errors.Is(c.err, stores.ErrBusy):
-		s.Status = "busy"
-	case c.began.IsZero() || c.err != nil || c.running != nil && time.Since(c.began) >= checkEvery/2:
-		s.Status = "silent"
-	default:
-		s.Status = "up"
+		s.Down = append(s.Down, outage{
+			Node:          o.Node,
+			Since:         o.Since.UTC(),
+			Cause:         o.Cause.Error(),
+			Misconfigured: errors.Is(o.Cause, stores.ErrMisconfigured),
+		})
 	}
 	return s
 }

@@ -23,7 +23,7 @@ type watch struct {
 	requests                    [core.OutcomeBanned + 1]series
 	calls, failures, callMicros series
 
-	checker checker
+	prober  prober
 	sharing sharing
 }
 

@@ -1,7 +1,7 @@
 package memory
 
 import (
-	"math"
+	"slices"
 
 	"github.com/throttle/throttle/internal/step"
 	"github.com/throttle/throttle/stores"
@@ -33,91 +33,87 @@ const (
 	IfLaterOrFuller
 	// IfFuller is for an answer that lacks changes which the copy has.
 	IfFuller
+	// Always is for an answer that is known to be the latest.
+	Always
 )
 
 // Learn makes op's counter agree with its result, which a shared store gave at
 // the given time, and reports whether it did.
 func (s *Store) Learn(at int64, precedence Precedence, op *stores.Op) bool {
-	return s.LearnSince(at, math.MaxInt64, precedence, op)
-}
-
-// LearnSince is Learn for a copy that has changed since its last answer, which came
-// at the given time. A sliding window's unknown hits may be as old as that.
-func (s *Store) LearnSince(at, lastAnswer int64, precedence Precedence, op *stores.Op) bool {
 	p := s.placeOf(&op.ID)
 	p.shard.mu.Lock()
 	defer p.shard.mu.Unlock()
 	var state step.State
 	p.load(&state)
 	emptier := op.Result.Used < state.Used
-	switch {
-	case precedence == IfFuller && !emptier:
-		at = max(at, state.At)
-	case precedence == IfFuller:
-		return false
-	case at < state.At, at == state.At && precedence == IfLaterOrFuller && emptier:
-		if state.Recognize(at, op); state.Changed {
-			s.revise(state.At, &p, op, &state)
+	var overtaken bool
+	switch precedence {
+	case UnlessOlder:
+		overtaken = at < state.At
+	case IfLaterOrFuller:
+		overtaken = at < state.At || at == state.At && emptier
+	case IfFuller:
+		overtaken = emptier
+	case Always:
+	}
+	if overtaken {
+		state.Recognize(at, op)
+		if state.Changed {
+			s.revise(&p, op, &state)
 		}
 		return false
 	}
-	if op.Limit.Algorithm() == stores.AlgorithmSlidingWindow {
-		state.At = min(state.At, lastAnswer)
-	}
 	state.Learn(at, op)
-	if p.shard.save(at, &p, op, &state) {
-		s.scheduleSweep()
-	}
+	s.saveCopy(&p, op, &state)
 	return true
 }
 
-// Latest returns what a counter had used when it last changed, when that was, and
-// when all of it is gone. They are 0 for one that isn't known.
-func (s *Store) Latest(id *stores.ID) (used, at, expires int64) {
-	p := s.placeOf(id)
-	p.shard.mu.Lock()
-	defer p.shard.mu.Unlock()
-	var state step.State
-	p.load(&state)
-	return state.Used, state.At, state.Expires
-}
-
-// Tag returns the tag that a receipt needs for a refund to the counter.
-func (s *Store) Tag(id *stores.ID) int64 {
-	p := s.placeOf(id)
-	p.shard.mu.Lock()
-	defer p.shard.mu.Unlock()
-	var state step.State
-	p.load(&state)
-	return int64(state.Tag)
-}
-
-// Backdate dates a sliding window by its newest hit, once a later one has been taken
-// back. Its next answer spreads the unknown hits from that date on.
-func (s *Store) Backdate(op *stores.Op) {
-	if op.Limit.Algorithm() != stores.AlgorithmSlidingWindow {
-		return
-	}
-	p := s.placeOf(&op.ID)
-	p.shard.mu.Lock()
-	defer p.shard.mu.Unlock()
-	var state step.State
-	if p.load(&state); len(state.Hits) == 0 {
-		return
-	}
-	now := state.At
-	state.At, state.Changed = state.Hits[len(state.Hits)-1].At, true
-	if p.shard.save(now, &p, op, &state) {
-		s.scheduleSweep()
-	}
-}
-
 // revise saves a correction to a known counter, which stays refused if it was.
-func (s *Store) revise(now int64, p *place, op *stores.Op, state *step.State) {
+func (s *Store) revise(p *place, op *stores.Op, state *step.State) {
 	last := stores.Op{Verb: stores.Check, Limit: op.Limit}
 	last.Result.Allowed = p.shard.table.slots[p.spot.index].rank != rankRefused
-	if p.shard.save(now, p, &last, state) {
+	s.saveCopy(p, &last, state)
+}
+
+func (s *Store) saveCopy(p *place, op *stores.Op, state *step.State) {
+	moved := p.shard.save(state.At, p, op, state)
+	if moved {
 		s.scheduleSweep()
+	}
+}
+
+// A Summary describes a counter as it was when it last changed. It is zero for one that
+// isn't known.
+type Summary struct {
+	Used int64
+	// Expires is when all of Used is gone.
+	Expires int64
+	// Tag is what a receipt needs for a refund.
+	Tag int64
+}
+
+// Summary changes nothing.
+func (s *Store) Summary(id *stores.ID) Summary {
+	p := s.placeOf(id)
+	p.shard.mu.Lock()
+	defer p.shard.mu.Unlock()
+	var state step.State
+	p.load(&state)
+	return Summary{Used: state.Used, Expires: state.Expires, Tag: int64(state.Tag)}
+}
+
+// AttachWindows gives the results of a call what Redis and kvstore attach to theirs. It is
+// for tests, whose shared store is in memory.
+func (s *Store) AttachWindows(ops []stores.Op) {
+	windows := step.Windows{Counters: len(ops)}
+	for i := range ops {
+		p := s.placeOf(&ops[i].ID)
+		var state step.State
+		p.shard.mu.Lock()
+		p.load(&state)
+		state.Hits = slices.Clone(state.Hits)
+		p.shard.mu.Unlock()
+		windows.Attach(&ops[i], i, &state, s.Now())
 	}
 }
 

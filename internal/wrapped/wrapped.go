@@ -2,5 +2,26 @@
 // that knows of neither, by way of the call's context.
 package wrapped
 
-// Key is the context key of the function that stores.ApplyQueued looks for.
-type Key struct{}
+import (
+	"context"
+	"time"
+)
+
+// A Callback is given each store that a limiter's call reaches, and returns the limiter's
+// timeout. The store is a stores.Store, which this package can't import.
+type Callback func(store any) (timeout time.Duration)
+
+type key struct{}
+
+// WithCallback returns the context for a limiter's call.
+func WithCallback(ctx context.Context, callback Callback) context.Context {
+	return context.WithValue(ctx, key{}, callback)
+}
+
+// Report says that a call has reached store. It returns 0 if the call is no limiter's.
+func Report(ctx context.Context, store any) (timeout time.Duration) {
+	if callback, ok := ctx.Value(key{}).(Callback); ok {
+		return callback(store)
+	}
+	return 0
+}

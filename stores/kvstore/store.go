@@ -65,7 +65,7 @@ func (s *store) Apply(ctx context.Context, ops []stores.Op) error {
 }
 
 func (s *store) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
-	wrapped.Announce[stores.DocumentStore](ctx, s)
+	wrapped.Report(ctx, s)
 	if err := ctx.Err(); err != nil || len(ops) == 0 {
 		return queue.NotSent(err)
 	}

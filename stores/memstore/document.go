@@ -22,7 +22,9 @@ func (s *Store) ReadDocument(_ context.Context, _ time.Duration, id stores.ID) (
 }
 
 // SwapDocument implements [stores.DocumentStore]. A document lasts as long as the store.
-func (s *Store) SwapDocument(_ context.Context, _ time.Duration, id stores.ID, old uint64, next stores.Document, _ time.Duration) (bool, error) {
+func (s *Store) SwapDocument(
+	_ context.Context, _ time.Duration, id stores.ID, old uint64, next stores.Document, _ time.Duration,
+) (bool, error) {
 	d := &s.documents
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -40,7 +40,7 @@ func New(options Options) *Store {
 // leases have filled their share of the cap.
 func (s *Store) Apply(ctx context.Context, ops []stores.Op) error {
 	if ctx != context.Background() { // which is what a limiter's own calls have
-		wrapped.Announce[stores.DocumentStore](ctx, s)
+		wrapped.Report(ctx, s)
 	}
 	return s.counters.Apply(ops)
 }

@@ -97,7 +97,7 @@ func (s *Store) Apply(ctx context.Context, ops []stores.Op) error {
 // ApplyWithin implements [stores.Queued]. It returns ctx's error,
 // [stores.ErrBusy], or a [*stores.NodeError] for each server that failed.
 func (s *Store) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
-	wrapped.Announce[stores.DocumentStore](ctx, s)
+	wrapped.Report(ctx, s)
 	if err := ctx.Err(); err != nil || len(ops) == 0 {
 		return queue.NotSent(err)
 	}

@@ -1,21 +1,16 @@
 package guard
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/throttle/throttle/core/internal/storeinfo"
+	"github.com/throttle/throttle/internal/attached"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/memstore"
 )
-
-// ErrOutage wraps the error of a shared store that is down.
-var ErrOutage = errors.New("throttle: the store is down")
-
-// errBreakerOpen is the error of a call that wasn't even tried.
-var errBreakerOpen = fmt.Errorf("%w: %w", ErrOutage, stores.ErrNotSent)
 
 // A Mode says what becomes of a counter whose node is down.
 type Mode uint8
@@ -43,13 +38,12 @@ type Options struct {
 // A Client is one limiter's way to its store.
 type Client struct {
 	options Options
-	// Either memory is set, or the other three are.
+	// Either memory is set, or all the others are.
 	memory   *memstore.Store
 	guard    *guard
 	breakers *breakers
 	sender   *sender
-	// told passes to the Client that takes this one's place.
-	told *told
+	listener *listener
 }
 
 // NewClient returns a Client that shares the guard of its store.
@@ -57,30 +51,30 @@ func NewClient(store stores.Store, options Options) *Client {
 	if memory, ok := store.(*memstore.Store); ok {
 		return &Client{memory: memory}
 	}
-	return guardOf(store).newClient(options, new(told))
+	g := guardOf(store)
+	return g.newClient(options, g.health.newListener())
 }
 
-func (g *guard) newClient(options Options, told *told) *Client {
+func (g *guard) newClient(options Options, l *listener) *Client {
 	if options.MaxBytes != 0 {
 		g.setMaxBytes(options.MaxBytes)
 	}
-	c := &Client{options: options, guard: g, told: told}
+	c := &Client{options: options, guard: g, breakers: g.breakersFor(options.Timeout), listener: l}
 	c.sender = &sender{client: c}
-	c.breakers = g.join(c)
+	l.client.Store(c)
 	return c
 }
 
 // With returns the Client that takes c's place under other options. Requests in
-// flight can go on using c, but its hooks hear of no more outages.
+// flight can go on using c, but its OnOutage is no longer called.
 func (c *Client) With(options Options) *Client {
 	if !c.Shared() {
 		return c
 	}
-	c.breakers.leave(c)
-	next := c.guard.newClient(options, c.told)
+	next := c.guard.newClient(options, c.listener)
 	for node := range c.breakers.outages() {
 		if next.breakers.outages()[node] == nil { // under its new timeout, nothing would end this one
-			next.tell(node, nil)
+			next.notify(node, nil)
 		}
 	}
 	return next
@@ -89,28 +83,17 @@ func (c *Client) With(options Options) *Client {
 // Shared reports whether the store is anything but this process's memory.
 func (c *Client) Shared() bool { return c.memory == nil }
 
-// Status is the state of a store, as this instance sees it.
-type Status struct {
-	// Down lists the failing nodes in order.
-	Down []string
-	// Memory describes the store in memory, or else the view.
-	Memory memstore.Stats
-	// Unsent counts the journal's entries, but for those that merely trail their
-	// requests. Dropped counts those it had no room for.
-	Unsent  int
-	Dropped uint64
+// Store returns the way past the guard, under c's timeout. It is nil unless c is Shared.
+func (c *Client) Store() *storeinfo.Caller {
+	if !c.Shared() {
+		return nil
+	}
+	return c.breakers.store
 }
 
-// Status doesn't call the store.
-func (c *Client) Status() Status {
-	if !c.Shared() {
-		return Status{Memory: c.memory.Stats()}
-	}
-	g := c.guard
-	return Status{
-		Down: c.breakers.openNodes(), Memory: memstore.Stats(g.view.counters.Load().Stats()),
-		Unsent: g.journal.stranded(), Dropped: g.journal.dropped.Load(),
-	}
+// Logger returns the limiter's.
+func (c *Client) Logger() *slog.Logger {
+	return cmp.Or(c.options.Logger, slog.Default()).With("limiter", c.options.Name)
 }
 
 // Apply carries out one Peek, Reset, Put or Take, and fails while its node is
@@ -121,7 +104,7 @@ func (c *Client) Apply(ctx context.Context, op stores.Op) (stores.Result, error)
 		err := c.memory.Apply(ctx, ops)
 		return ops[0].Result, err
 	}
-	if c.breakers.isOpen(op.ID) {
+	if c.IsDown(op.ID) {
 		return stores.Result{}, errBreakerOpen
 	}
 	if err := c.replayBefore(ctx, ops); err != nil {
@@ -131,66 +114,8 @@ func (c *Client) Apply(ctx context.Context, op stores.Op) (stores.Result, error)
 	if err == nil && op.Verb == stores.Reset {
 		c.guard.view.reset(op)
 	}
+	attached.Clear(&ops[0].Result)
 	return ops[0].Result, err
-}
-
-// A trip is when a call was sent and answered, on the view's clock.
-type trip struct{ sent, answered int64 }
-
-// send makes one call to the store, and tells health and the hooks how it went.
-// A failure of the store wraps ErrOutage.
-func (c *Client) send(ctx context.Context, ops []stores.Op) (trip, error) {
-	if err := ctx.Err(); err != nil {
-		return trip{}, err
-	}
-	g := c.guard
-	for i := range ops {
-		ops[i].Result = stores.Result{}
-	}
-	t := trip{sent: g.view.now()}
-	err := g.apply(ctx, c.options.Timeout, ops)
-	t.answered = g.view.now()
-	if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		return t, err // the caller hung up, which says nothing of the store
-	}
-	if hook := c.options.OnCall; hook != nil {
-		hook(micros(t.answered-t.sent), err)
-	}
-	switch {
-	case err == nil:
-		g.health.noteAnswer(t, ops)
-		return t, nil
-	case errors.Is(err, stores.ErrBusy):
-		return t, err
-	}
-	failures := nodeErrors(err)
-	if failures == nil {
-		c.failed(t, g.node(ops[0].ID), err)
-	}
-	for _, failure := range failures {
-		c.failed(t, failure.Node, failure)
-	}
-	return t, fmt.Errorf("%w: %w", ErrOutage, err)
-}
-
-// nodeErrors finds every NodeError in err's tree.
-func nodeErrors(err error) (all []*stores.NodeError) {
-	switch err := err.(type) { //nolint:errorlint // this is the walk through wrapped errors
-	case *stores.NodeError:
-		return append(all, err)
-	case interface{ Unwrap() error }:
-		return nodeErrors(err.Unwrap())
-	case interface{ Unwrap() []error }:
-		for _, part := range err.Unwrap() {
-			all = append(all, nodeErrors(part)...)
-		}
-	}
-	return all
-}
-
-// mayHaveRun reports whether a failed call may have changed the store.
-func mayHaveRun(err error) bool {
-	return errors.Is(err, ErrOutage) && !errors.Is(err, stores.ErrNotSent)
 }
 
 // Judged reports whether op has a real result. One that an outage or a cached

@@ -13,8 +13,9 @@ import (
 //
 //	waiting  In the journal. A refund lowers a charge here, and a later charge may
 //	         merge with it. It goes on to sending, or is dropped.
-//	sending  In a call. An answer makes it sent. After a failure it is waiting
-//	         again if the call surely didn't run or is safe to repeat, and else lost.
+//	sending  In a call, whose end a refund waits for. An answer makes it sent. After a
+//	         failure it is waiting again if the call surely didn't run or is safe to
+//	         repeat, and else lost.
 //	sent     The store has it, and op.Result holds the receipt.
 //	lost     The store may or may not have it. It is never sent again.
 //	dropped  It no longer counts, was refunded, or found no room.
@@ -23,8 +24,6 @@ type entry struct {
 	state entryState
 	// op comes with the view's result.
 	op stores.Op
-	// of is the charge that a refund belongs to, while that is sending.
-	of *entry
 	// tried says that the store may have a hold's slots already.
 	tried bool
 	// On the view's clock: the first and last change merged here, and when they stop counting.
@@ -51,10 +50,17 @@ const (
 	releaseEntry                  // slots to free
 )
 
-// mergeCells is how many parts of a period charges merge within.
-const mergeCells = 32
+const (
+	// windowCells is how many parts of a period a window's charges merge within.
+	windowCells = 32
+	// slidingCells is finer, because the store merges a sliding window's hits once more.
+	// Both delays together stay under a twentieth of the period.
+	slidingCells = 64
+)
 
 func (e *entry) counts() bool { return e.kind == chargeEntry || e.kind == debtEntry }
+
+func (k entryKind) givesBack() bool { return k == refundEntry || k == releaseEntry }
 
 func (k entryKind) repeatable() bool { return k == holdEntry || k == releaseEntry }
 
@@ -64,7 +70,9 @@ func (e *entry) isBucket() bool { return e.op.Limit.Algorithm() == stores.Algori
 
 // setTimes dates a new entry.
 func (e *entry) setTimes(now int64, trailing bool) {
-	e.first, e.last, e.ends = now, now, now+e.period()
+	e.first = now
+	e.last = now
+	e.ends = now + e.period()
 	switch {
 	case e.kind == holdEntry:
 		e.ends = math.MaxInt64 // its release removes it
@@ -85,46 +93,34 @@ func (e *entry) mergesWith(next *entry) bool {
 		return false
 	case e.isBucket():
 		return true
+	case step.IsWindow(e.op.Limit):
+		return next.last-e.first < e.period()/windowCells && e.ends == next.ends
 	default:
-		return next.last-e.first < e.period()/mergeCells && (e.ends == next.ends || !step.IsWindow(e.op.Limit))
+		return next.last-e.first < e.period()/slidingCells
 	}
 }
 
 func (e *entry) merge(next *entry) {
-	e.op.Cost, e.op.Limit, e.op.Refundable = e.op.Cost+next.op.Cost, next.op.Limit, e.op.Refundable || next.op.Refundable
-	e.last, e.ends = next.last, next.ends
-}
-
-// follow resolves a refund that has waited for the call with its charge.
-func (e *entry) follow(charge *entry) {
-	switch e.of = nil; charge.state {
-	case sent:
-		held := max(e.op.Receipt.Cost, e.op.Cost)
-		e.op.Receipt = charge.op.Result.Receipt
-		e.op.Receipt.Cost = min(e.op.Receipt.Cost, held)
-		if charge.op.Result.BlockedFor > 0 { // as in Charge.confirm
-			e.op.Block = stores.Block{}
-		}
-	case waiting:
-		charge.op.Cost, e.state = max(charge.op.Cost-e.op.Cost, 0), dropped
-	default:
-		e.state = lost
-	}
+	e.op.Cost += next.op.Cost
+	e.op.Limit = next.op.Limit
+	e.op.Refundable = e.op.Refundable || next.op.Refundable
+	e.last = next.last
+	e.ends = next.ends
 }
 
 // obsolete reports whether there is no point in sending e.
 func (e *entry) obsolete(now int64) bool {
 	if e.counts() && e.op.Limit.Algorithm() == stores.AlgorithmFixedWindow {
-		now += lastCall(e.op.Limit)
+		now += closingTime(e.op.Limit)
 	}
 	return e.op.Cost == 0 || e.ends <= now
 }
 
-// lastCall is how long before a fixed window ends its charges are no longer sent.
+// closingTime is how long before a fixed window ends its charges are no longer sent.
 // One that arrived just after it would open the next.
-func lastCall(limit stores.Limit) int64 {
+func closingTime(limit stores.Limit) int64 {
 	const longestTrip = 250_000
-	return min(limit.Period().Microseconds()/mergeCells, longestTrip)
+	return min(limit.Period().Microseconds()/windowCells, longestTrip)
 }
 
 // significance is the share of a quota that depends on e, times how long it does.
@@ -158,7 +154,8 @@ func (e *entry) opAt(now int64, v *view, b *backlog) stores.Op {
 	if e.isBucket() {
 		// The refill covers the oldest charges first, so what the view's bucket
 		// holds now is the later entries and then these, as far as they go.
-		held, later := v.peek(op), b.costAfter(e)
+		held := v.peek(op)
+		later := b.costAfter(e)
 		if held.Used > op.Limit.Capacity() { // only debt goes past empty, and has no age
 			op.Cost = min(op.Cost, max(held.Used-later, 0))
 			return op

@@ -127,6 +127,24 @@ type player struct {
 	// For each key: the most that the instance can know to be left, what it has
 	// admitted by itself and refunded in this round, and what may be unsent.
 	allowance, alone, refunded, unsent [keys]int
+	// ahead has the charges that it has admitted by itself under an Overshoot.
+	ahead []chargeAhead
+}
+
+type chargeAhead struct {
+	key, cost int
+	at        time.Time
+}
+
+// trailing returns the cost that may still be on its way to a working store, which Unsent leaves out.
+func (p *player) trailing(key int) (cost int) {
+	const gatherAndTrip = 12 * time.Millisecond
+	for _, charge := range p.ahead {
+		if charge.key == key && time.Since(charge.at) < gatherAndTrip {
+			cost += charge.cost
+		}
+	}
+	return cost
 }
 
 type held struct {
@@ -139,6 +157,9 @@ func play(t *testing.T, seed uint64, fault fault, overshoot int) []string {
 	g := &game{overshoot: overshoot, random: rand.New(rand.NewPCG(seed, 1)), limit: limits[seed%uint64(len(limits))]}
 	synctest.Test(t, func(t *testing.T) {
 		g.server = remote.New(t)
+		if seed%16 == 13 { // every fourth game with a sliding window
+			g.server.HideHits()
+		}
 		g.operator = g.newLimiter(g.server, 0)
 		for i := range g.players {
 			link := newLink(g, fault)
@@ -263,6 +284,9 @@ func (g *game) charge(p *player, key, cost int) {
 		p.alone[key] += cost
 		p.unsent[key] += cost
 	}
+	if !answered && g.overshoot > 0 {
+		p.ahead = append(p.ahead, chargeAhead{key: key, cost: cost, at: time.Now()})
+	}
 }
 
 // finish releases a slot, or settles a charge at cost.
@@ -333,9 +357,6 @@ func (g *game) checkAllowances() {
 
 // forget has the operator reset a key. What instances have yet to send may still count.
 func (g *game) forget(key int) {
-	if g.overshoot > 0 {
-		time.Sleep(12 * time.Millisecond) // Unsent doesn't count the charges that trail
-	}
 	c := counter(g.operator, "quota", key)
 	_ = c.Reset(context.Background())
 	_, _ = g.operator.Charge(context.Background(), c) // opens a window that no later charge precedes
@@ -347,6 +368,8 @@ func (g *game) forget(key int) {
 	for _, p := range g.players {
 		if p.Health().Unsent > 0 {
 			truth.over += p.unsent[key]
+		} else {
+			truth.over += p.trailing(key)
 		}
 	}
 }

@@ -22,7 +22,8 @@ import (
 // DecideAhead is Decide for a shared store, where each op has an allowance: the
 // cost that this instance may admit for its counter before the store confirms it.
 func (c *Client) DecideAhead(ctx context.Context, r *Request, allowances []int64) error {
-	if c.admitAhead(r, allowances) {
+	admitted := c.admitAhead(r, allowances)
+	if admitted {
 		return nil
 	}
 	return c.Decide(ctx, r)
@@ -30,12 +31,9 @@ func (c *Client) DecideAhead(ctx context.Context, r *Request, allowances []int64
 
 // admitAhead charges all of r's ops in the view and reports true, or changes nothing.
 func (c *Client) admitAhead(r *Request, allowances []int64) bool {
-	v, j := &c.guard.view, &c.guard.journal
+	j, v := &c.guard.journal, &c.guard.view
 	for i := range r.Ops {
-		// A cost of 0 would send nothing, and so never hear of the others' use.
-		op := &r.Ops[i]
-		if op.Verb != stores.Charge || op.Cost == 0 || op.Cost > allowances[i] || IsSlots(op.Limit) ||
-			v.hot.has(&op.ID) || c.breakers.isOpen(op.ID) {
+		if !c.mayTrail(&r.Ops[i], allowances[i]) {
 			return false
 		}
 	}
@@ -45,8 +43,9 @@ func (c *Client) admitAhead(r *Request, allowances []int64) bool {
 	for i := range r.Ops {
 		op := &r.Ops[i]
 		b := j.backlogs[op.ID]
-		if b != nil && b.cost(unconfirmed)+op.Cost > allowance(op, allowances[i]) {
-			if b.overflow = min(b.overflow+op.Cost, math.MaxInt64/2); b.overflow > hotAt*allowances[i] {
+		if b != nil && b.unconfirmed()+op.Cost > capAllowance(op, allowances[i]) {
+			b.overflow = min(b.overflow+op.Cost, math.MaxInt64/2)
+			if b.overflow > hotAt*allowances[i] {
 				v.hot.mark(op.ID)
 			}
 			return false
@@ -54,9 +53,9 @@ func (c *Client) admitAhead(r *Request, allowances []int64) bool {
 		if !j.hasRoomToTrail(c, b, len(r.Ops)) || !v.hasRoom(op) {
 			return false
 		}
-		r.notes[i].learned = v.lastLearned(&op.ID, b)
 	}
-	if v.counters.Load().Apply(r.Ops) != nil || !r.admitted() {
+	err := v.counters.Load().Apply(r.Ops)
+	if err != nil || !r.admitted() {
 		return false
 	}
 	for i := range r.Ops {
@@ -65,18 +64,30 @@ func (c *Client) admitAhead(r *Request, allowances []int64) bool {
 			continue
 		}
 		e, b := j.place(c, &entry{kind: chargeEntry, op: *op}, chargedAt(op), true)
-		r.notes[i].inView, r.notes[i].entry, b.learned = op.Result.Receipt, e, r.notes[i].learned
-		// The allowance should be back before it is used up, and the others should
-		// soon hear of a key that is running out.
-		held := b.cost(unconfirmed)
-		b.urgent = b.urgent || 2*held >= allowance(op, allowances[i]) || held >= op.Result.Remaining
-		b.client.sender.schedule(op.ID, b)
+		r.notes[i].inView = op.Result.Receipt
+		r.notes[i].entry = e
+		// The allowance should be back before it is used up, and the other instances
+		// should soon see a key that is running out.
+		held := b.unconfirmed()
+		if 2*held >= capAllowance(op, allowances[i]) || held >= op.Result.Remaining {
+			b.urgent = true
+		}
+		j.schedule(op.ID, b)
 	}
 	return true
 }
 
-// allowance is never more than the whole limit, which sent at once would put a bucket in debt.
-func allowance(op *stores.Op, overshoot int64) int64 { return min(overshoot, op.Limit.Capacity()) }
+// mayTrail has the conditions that need no lock.
+func (c *Client) mayTrail(op *stores.Op, allowance int64) bool {
+	// A cost of 0 would send nothing, and so bring no answer with the others' use.
+	if op.Verb != stores.Charge || op.Cost == 0 || op.Cost > allowance || IsSlots(op.Limit) {
+		return false
+	}
+	return !c.guard.view.hot.has(&op.ID) && !c.IsDown(op.ID)
+}
+
+// capAllowance keeps it to the whole limit, since more sent at once would put a bucket in debt.
+func capAllowance(op *stores.Op, allowance int64) int64 { return min(allowance, op.Limit.Capacity()) }
 
 // hasRoomToTrail keeps trailing charges from pushing anything out of the journal.
 // Once it is half full, which leaves the rest for an outage, they can only merge.
@@ -93,18 +104,17 @@ func (j *journal) hasRoomToTrail(c *Client, b *backlog, ops int) bool {
 }
 
 // hasRoom reports whether op fitted its counter when that last changed, or the
-// counter has emptied since. What came back in between is a guess, which other
-// instances would be making too.
+// counter has emptied since. Other instances may have spent what came back in between.
 func (v *view) hasRoom(op *stores.Op) bool {
 	counters := v.counters.Load()
-	used, _, expires := counters.Latest(&op.ID)
-	fits := used+op.Cost <= op.Limit.Capacity()
+	known := counters.Summary(&op.ID)
+	fits := known.Used+op.Cost <= op.Limit.Capacity()
 	if op.Limit.Algorithm() == stores.AlgorithmFixedWindow {
 		// A charge must reach the store within its window.
-		left := expires - counters.Now()
-		return left <= 0 || fits && left > lastCall(op.Limit)+2*gatherFor.Microseconds()
+		left := known.Expires - counters.Now()
+		return left <= 0 || fits && left > closingTime(op.Limit)+2*gatherFor.Microseconds()
 	}
-	return fits || expires <= counters.Now()
+	return fits || known.Expires <= counters.Now()
 }
 
 // chargedAt saves reading the view's clock again for a charge that it has just taken.
@@ -121,51 +131,53 @@ func (g *guard) mayOvertake(b *backlog, op *stores.Op) bool {
 	return b.trailing && op.Verb == stores.Charge && g.view.hasRoom(op)
 }
 
-// learnTrailing makes the view agree with an answer plus the charges that still wait
-// in b, and reports whether it did. The view's time has moved on with those charges,
-// so it can't tell which answer is newer. But b's own calls go one after another, and
-// the latest of them stands. Any other answer may lack one, and can only add.
-func (v *view) learnTrailing(b *backlog, at int64, op stores.Op, own bool) bool {
-	counters, r := v.counters.Load(), &op.Result
-	used, changed, _ := counters.Latest(&op.ID)
-	latest, lacks := own && r.Now > b.heard, b.cost(unsent)
-	if op.Verb == stores.Charge && r.Now >= b.heard { // it adds to the view, whatever it has overtaken
-		lacks = max(lacks, used+r.Receipt.Cost-r.Used)
+// learnTrailing makes the view agree with an answer plus the charges in b that it lacks,
+// and reports whether it did. Trailed says that op was one of b's own entries.
+//
+// The store's latest answer stands, even if it is emptier than the view, as after a reset.
+// One that is no later than another can only add.
+func (v *view) learnTrailing(b *backlog, at int64, op stores.Op, trailed bool) bool {
+	counters := v.counters.Load()
+	r := &op.Result
+	// The answer lacks the waiting charges, and may lack those in another call. Whatever
+	// the view holds beyond it is taken for those.
+	lacking := b.cost(waiting)
+	if !trailed && r.Now >= b.lastAnswerAt {
+		beyond := counters.Summary(&op.ID).Used + costOf(&op) - r.Used
+		lacking = max(lacking, beyond)
 	}
-	b.heard = max(b.heard, r.Now)
-	if passed := micros(changed - at); passed > 0 {
-		at, r.ResetAfter, r.RetryAfter = changed, max(r.ResetAfter-passed, 0), max(r.RetryAfter-passed, 0)
+	precedence := memory.IfFuller
+	if r.Now > b.lastAnswerAt {
+		b.lastAnswerAt = r.Now
+		precedence = memory.Always
+		lacking = min(lacking, b.unconfirmed())
 	}
-	if own {
+	if trailed {
 		r.Receipt = stores.Receipt{} // the view has counted it, under a tag of its own
 	}
-	if lacks > 0 && r.Allowed {
-		r.Used += lacks
-		switch op.Limit.Algorithm() {
-		case stores.AlgorithmSlidingWindow:
-			r.ResetAfter = op.Limit.Period()
-		case stores.AlgorithmTokenBucket:
-			refill, _ := wide.MulDiv(lacks, op.Limit.Period().Microseconds(), max(op.Limit.N(), 1))
-			r.ResetAfter += micros(min(refill, stores.MaxPeriod.Microseconds()))
-		}
+	if lacking > 0 && r.Allowed {
+		addToResult(&op, lacking)
 	}
-	if !latest && r.Used < used || !counters.LearnSince(at, b.learned, memory.UnlessOlder, &op) {
-		return false
-	}
-	b.learned = at
-	return true
+	return counters.Learn(at, precedence, &op)
 }
 
-func unsent(s entryState) bool { return s == waiting }
-
-func unconfirmed(s entryState) bool { return s == waiting || s == sending }
-
-// cost adds up the charges whose state pick returns true for.
-func (b *backlog) cost(pick func(entryState) bool) (sum int64) {
-	for _, e := range b.entries {
-		if e.counts() && pick(e.state) {
-			sum += e.op.Cost
-		}
+// costOf returns what op has added to its counter. For a refund that is negative.
+func costOf(op *stores.Op) int64 {
+	if op.Verb == stores.Refund {
+		return -min(op.Cost, op.Receipt.Cost)
 	}
-	return sum
+	return op.Result.Receipt.Cost
+}
+
+// addToResult makes op's result say that so much more had just been charged.
+func addToResult(op *stores.Op, cost int64) {
+	r := &op.Result
+	r.Used += cost
+	switch op.Limit.Algorithm() {
+	case stores.AlgorithmSlidingWindow:
+		r.ResetAfter = op.Limit.Period()
+	case stores.AlgorithmTokenBucket:
+		refill, _ := wide.MulDiv(cost, op.Limit.Period().Microseconds(), max(op.Limit.N(), 1))
+		r.ResetAfter += micros(min(refill, stores.MaxPeriod.Microseconds()))
+	}
 }

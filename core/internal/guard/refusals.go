@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 
+	"github.com/throttle/throttle/internal/attached"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -42,7 +43,8 @@ func (rs *refusals) slot(id stores.ID) *atomic.Pointer[refusal] {
 
 // find returns the latest refusal of an op like this one, or nil.
 func (rs *refusals) find(op *stores.Op) *refusal {
-	if r := rs.slot(op.ID).Load(); r != nil && r.id == op.ID && r.limit == op.Limit && r.cost == op.Cost && !op.Shadow {
+	r := rs.slot(op.ID).Load()
+	if r != nil && r.id == op.ID && r.limit == op.Limit && r.cost == op.Cost && !op.Shadow {
 		return r
 	}
 	return nil
@@ -52,10 +54,15 @@ func (r *refusal) holds(now int64) bool {
 	return now < min(r.until, r.at+r.result.RetryAfter.Microseconds())
 }
 
-// answer refuses a request from the cache, and reports whether it could.
-func (v *view) answer(ops []stores.Op) bool {
+// claimRefresh reports true to the one request that should ask the store again.
+func (r *refusal) claimRefresh(now int64) bool {
+	return now >= r.until-refreshEarly && r.refreshing.CompareAndSwap(false, true)
+}
+
+// refuseFromCache reports whether it could.
+func (v *view) refuseFromCache(ops []stores.Op) bool {
 	var first *refusal
-	sure := false
+	sameRequest := false
 	for i := range ops {
 		ops[i].Result = stores.Result{Allowed: true}
 		r := v.refusals.find(&ops[i])
@@ -63,34 +70,46 @@ func (v *view) answer(ops []stores.Op) bool {
 			continue
 		}
 		now := v.now()
-		if !r.holds(now) || now >= r.until-refreshEarly && r.refreshing.CompareAndSwap(false, true) {
+		if !r.holds(now) || r.claimRefresh(now) {
 			continue
 		}
-		ops[i].Result, first, sure = r.aged(now), cmp.Or(first, r), sure || r.request == fingerprint(ops)
+		ops[i].Result = r.aged(now)
+		first = cmp.Or(first, r)
+		sameRequest = sameRequest || r.request == fingerprint(ops)
 	}
-	return sure || first != nil && first.asks.Add(1) > maxAsks
+	if first == nil || sameRequest {
+		return sameRequest
+	}
+	return first.asks.Add(1) > maxAsks
 }
 
 func (r *refusal) aged(now int64) stores.Result {
-	result, passed := r.result, micros(now-r.at)
+	passed := micros(now - r.at)
+	result := r.result
 	result.Now += now - r.at
 	result.RetryAfter -= passed
-	result.ResetAfter, result.BlockedFor = max(result.ResetAfter-passed, 0), max(result.BlockedFor-passed, 0)
+	result.ResetAfter = max(result.ResetAfter-passed, 0)
+	result.BlockedFor = max(result.BlockedFor-passed, 0)
 	return result
 }
 
-// put caches op's result if it is a refusal, and reports whether it is.
-func (rs *refusals) put(now int64, op *stores.Op, request []stores.Op) bool {
-	if !Refuses(op) {
-		return false
+// put caches op's refusal.
+func (rs *refusals) put(now int64, op *stores.Op, request []stores.Op) {
+	r := &refusal{
+		id:      op.ID,
+		limit:   op.Limit,
+		cost:    op.Cost,
+		result:  op.Result,
+		at:      now,
+		until:   now + cacheFor,
+		request: fingerprint(request),
 	}
-	r := &refusal{id: op.ID, limit: op.Limit, cost: op.Cost, result: op.Result, at: now, until: now + cacheFor, request: fingerprint(request)}
+	attached.Clear(&r.result)
 	if old := rs.find(op); old != nil && old.holds(now) && !old.refreshing.Load() {
 		r.until = old.until
 		r.asks.Store(old.asks.Load())
 	}
 	rs.slot(op.ID).Store(r)
-	return true
 }
 
 func (rs *refusals) drop(id stores.ID) {
@@ -102,7 +121,8 @@ func (rs *refusals) drop(id stores.ID) {
 func fingerprint(ops []stores.Op) (sum uint64) {
 	for i := range ops {
 		if op := &ops[i]; !op.Shadow {
-			sum = sum*0x9e3779b97f4a7c15 + binary.LittleEndian.Uint64(op.ID[:]) + uint64(op.Cost)<<20 + uint64(op.Limit.N())
+			sum *= 0x9e3779b97f4a7c15
+			sum += binary.LittleEndian.Uint64(op.ID[:]) + uint64(op.Cost)<<20 + uint64(op.Limit.N())
 		}
 	}
 	return sum

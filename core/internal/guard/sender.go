@@ -9,22 +9,28 @@ import (
 )
 
 const (
-	// gatherFor is how long a trailing charge waits for others to share its call.
+	// gatherFor is how long an entry waits for others to share its call. It is also
+	// the pause after a call that failed without an outage.
 	gatherFor = 10 * time.Millisecond
-	// maxSenders is how many calls one limiter has on their way with trailing charges.
-	// When the store can't keep up, charges wait longer and so merge more.
-	maxSenders = 4
+	// maxRounds is how many one sender has on their way. When the store can't keep up,
+	// charges wait longer and so merge more.
+	maxRounds = 4
+	// A round stops growing at either of these, so that it doesn't hold the server for long.
+	maxCountersInRound = 128
+	maxEntriesInRound  = 512
 )
 
-// A sender takes one Client's trailing backlogs to the store. It runs goroutines
-// only while it has work, and is guarded by the journal's lock. A backlog is in one
-// of these lines, unless a call with its entries is on its way:
+// A sender takes one Client's backlogs to the store, whether an outage or Overshoot made
+// them. It runs goroutines only while it has work, and is guarded by the journal's lock.
+// A backlog is in one of these states:
 //
 //	gathering  It waits for the timer, which makes all in this line ready.
-//	ready      It goes with the next call that has room.
+//	ready      It goes with the next round that has room.
 //	urgent     It goes before those, and waits for no timer.
+//	in a call  The end of that round schedules what is left of it.
+//	parked     Its node is down. The end of the outage schedules it.
 //
-// The lines may also name counters that have been sent since.
+// The three lines may also name counters that have been sent since.
 type sender struct {
 	client                   *Client
 	gathering, ready, urgent []stores.ID
@@ -34,24 +40,38 @@ type sender struct {
 type line uint8
 
 const (
-	noLine line = iota
-	usualLine
+	noLine    line = iota
+	usualLine      // gathering or ready
 	urgentLine
 )
 
 func (s *sender) queued() int { return len(s.gathering) + len(s.ready) + len(s.urgent) }
 
-// schedule puts a trailing backlog in line, if it isn't there or being sent.
-func (s *sender) schedule(id stores.ID, b *backlog) {
+// scheduleAll is for the end of an outage.
+func (j *journal) scheduleAll() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for id, b := range j.backlogs {
+		j.schedule(id, b)
+	}
+}
+
+// schedule puts a backlog in line, unless it is there, in a call or parked. It needs j.mu.
+func (j *journal) schedule(id stores.ID, b *backlog) {
+	s := b.client.sender
 	switch {
 	case b.answered != nil:
+	case b.client.IsDown(id):
+		j.stopTrailing(b)
 	case b.urgent && b.line != urgentLine:
-		b.line, s.urgent = urgentLine, append(s.urgent, id)
+		b.line = urgentLine
+		s.urgent = append(s.urgent, id)
 		if len(s.urgent) == 1 {
 			s.start()
 		}
 	case b.line == noLine:
-		b.line, s.gathering = usualLine, append(s.gathering, id)
+		b.line = usualLine
+		s.gathering = append(s.gathering, id)
 		if len(s.gathering) == 1 {
 			time.AfterFunc(gatherFor, s.endGathering)
 		}
@@ -59,7 +79,7 @@ func (s *sender) schedule(id stores.ID, b *backlog) {
 }
 
 func (s *sender) start() {
-	if s.running < maxSenders {
+	if s.running < maxRounds {
 		s.running++
 		go s.run()
 	}
@@ -69,52 +89,63 @@ func (s *sender) endGathering() {
 	j := &s.client.guard.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	s.ready, s.gathering = append(s.ready, s.gathering...), nil
-	for range min((len(s.ready)+maxCountersInCall-1)/maxCountersInCall, maxSenders) {
+	s.ready = append(s.ready, s.gathering...)
+	s.gathering = nil
+	rounds := (len(s.ready) + maxCountersInRound - 1) / maxCountersInRound
+	for range min(rounds, maxRounds) {
 		s.start()
 	}
 }
 
 func (s *sender) run() {
-	for {
-		round, stranded := s.next()
-		if stranded {
-			s.client.guard.drainAfter(drainPause) // the node may be back already
-		}
-		if round == nil {
-			return
-		}
-		_ = s.client.sendRound(context.Background(), round) // what fails is left to the drain
+	for r := s.nextRound(); r != nil; r = s.nextRound() {
+		_ = s.client.sendRound(context.Background(), r) // what fails is scheduled again, or lost
 	}
 }
 
-// next starts to send the counters that are first in line, or else ends this
-// goroutine's turn. Those whose node is down are stranded, and stop trailing.
-func (s *sender) next() (round []batch, stranded bool) {
-	g, j := s.client.guard, &s.client.guard.journal
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for round == nil && len(s.urgent)+len(s.ready) > 0 {
-		ids := make([]stores.ID, 0, min(len(s.urgent)+len(s.ready), maxCountersInCall))
-		for _, from := range []*[]stores.ID{&s.urgent, &s.ready} {
-			for ; len(*from) > 0 && len(ids) < cap(ids); *from = (*from)[1:] {
-				id := (*from)[0]
-				switch b := j.backlogs[id]; {
-				case b == nil || !b.trailing:
-				case s.client.breakers.isOpen(id):
-					j.stopTrailing(b)
-					stranded = true
-				default:
-					b.line, ids = noLine, append(ids, id)
-				}
-			}
+// nextRound starts to send the counters that are first in line. If there are none, it
+// ends this goroutine's turn.
+func (s *sender) nextRound() round {
+	g := s.client.guard
+	g.journal.mu.Lock()
+	defer g.journal.mu.Unlock()
+	for len(s.urgent)+len(s.ready) > 0 {
+		r, _ := g.startRound(s.takeCounters(), math.MaxInt64)
+		if r == nil {
+			continue
 		}
-		round, _ = g.takeLocked(math.MaxInt64, ids)
+		if len(s.urgent) > 0 {
+			s.start()
+		}
+		return r
 	}
-	if round == nil {
-		s.running, s.urgent, s.ready = s.running-1, nil, nil
-	} else if len(s.urgent) > 0 {
-		s.start()
+	s.running--
+	s.urgent = nil
+	s.ready = nil
+	return nil
+}
+
+// takeCounters takes enough for one round out of the lines.
+func (s *sender) takeCounters() []stores.ID {
+	j := &s.client.guard.journal
+	ids := make([]stores.ID, 0, min(len(s.urgent)+len(s.ready), maxCountersInRound))
+	entries := 0
+	for _, line := range []*[]stores.ID{&s.urgent, &s.ready} {
+		for len(*line) > 0 && len(ids) < maxCountersInRound && entries < maxEntriesInRound {
+			id := (*line)[0]
+			*line = (*line)[1:]
+			b := j.backlogs[id]
+			if b == nil {
+				continue
+			}
+			b.line = noLine
+			if s.client.IsDown(id) {
+				j.schedule(id, b) // which parks it, unless it has passed to a client with a longer timeout
+				continue
+			}
+			ids = append(ids, id)
+			entries += len(b.entries)
+		}
 	}
-	return round, stranded
+	return ids
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/throttle/throttle/stores"
 )
 
-// The view is this instance's copy of the store's counters. Each is in one of
-// these states:
+// The view is this instance's copy of the store's counters. It learns from the store's
+// answers, and each counter is in one of these states:
 //
 //	unknown      Never seen, or evicted. In an outage it counts as unused.
 //	confirmed    As the store last described it, and aged since. A newer answer
@@ -19,8 +19,8 @@ import (
 //	             or under Overshoot. The answer to its last change makes it
 //	             confirmed again.
 //
-// Of a Concurrent limit the view holds only this instance's own slots, since it
-// would never hear that the others were released.
+// Of a Concurrent limit the view holds only this instance's own slots, since no answer
+// would say that the others were released.
 type view struct {
 	counters atomic.Pointer[memory.Store]
 	maxBytes atomic.Int64
@@ -29,7 +29,8 @@ type view struct {
 }
 
 func (v *view) setMaxBytes(maxBytes int64) {
-	if v.maxBytes.Swap(maxBytes) != maxBytes {
+	before := v.maxBytes.Swap(maxBytes)
+	if before != maxBytes {
 		v.counters.Store(memory.New(maxBytes))
 	}
 }
@@ -42,9 +43,9 @@ func (v *view) now() int64 { return v.counters.Load().Now() }
 // within the trip, which also follows a clock that was set, or another node's.
 func (v *view) localTime(t trip, storeTime int64) int64 {
 	counters := v.counters.Load()
-	guess := storeTime - counters.Offset()
-	at := min(max(guess, t.sent), t.answered)
-	if at != guess {
+	expected := storeTime - counters.Offset()
+	at := min(max(expected, t.sent), t.answered)
+	if at != expected {
 		counters.SetOffset(storeTime - at)
 	}
 	return at
@@ -77,37 +78,45 @@ func (v *view) learn(t trip, op *stores.Op, request []stores.Op, b *backlog) sto
 		}
 		return op.Result.Receipt
 	}
+	if Refuses(op) && (op.Result.RetryAfter <= 0 || !Judged(op)) {
+		op = new(v.asBlock(t, *op))
+	}
 	at := v.localTime(t, op.Result.Now)
-	precedence := memory.UnlessOlder
-	if b != nil && len(b.entries) > 0 {
-		precedence = memory.IfFuller
-	} else if op.Verb == stores.Charge && at > t.sent {
-		precedence = memory.IfLaterOrFuller
-	}
 	// Cached first, so that a change that the view takes later also finds the refusal to drop.
-	cached := v.refusals.put(t.answered, op, request)
-	var learned bool
-	switch {
-	case b == nil:
-		learned = v.counters.Load().Learn(at, precedence, op)
-	case b.trailing:
-		learned = v.learnTrailing(b, at, *op, false)
-	case v.counters.Load().LearnSince(at, b.learned, precedence, op):
-		learned, b.learned = true, at
+	if Refuses(op) {
+		v.refusals.put(t.answered, op, request)
 	}
-	if learned != cached || op.Verb == stores.Refund {
+	var replaced bool
+	switch counters := v.counters.Load(); {
+	case b != nil && b.trailing:
+		replaced = v.learnTrailing(b, at, *op, false)
+	case b != nil:
+		replaced = counters.Learn(at, memory.IfFuller, op)
+	case op.Verb == stores.Charge && at > t.sent:
+		replaced = counters.Learn(at, memory.IfLaterOrFuller, op)
+	default:
+		replaced = counters.Learn(at, memory.UnlessOlder, op)
+	}
+	staleRefusal := Refuses(op) && !replaced
+	mayHaveRoom := !Refuses(op) && replaced || op.Verb == stores.Refund
+	if staleRefusal || mayHaveRoom {
 		v.refusals.drop(op.ID)
 	}
 	return step.CopyReceipt(at, op)
 }
 
-// lastLearned returns when the view last heard of a counter, whose backlog may be nil.
-func (v *view) lastLearned(id *stores.ID, b *backlog) int64 {
-	if b != nil {
-		return b.learned
+// asBlock fills in a refusal that lacks its wait or its time. Its counts may not explain it
+// either, so the view keeps it as a block.
+func (v *view) asBlock(t trip, op stores.Op) stores.Op {
+	r := &op.Result
+	if r.RetryAfter <= 0 {
+		r.RetryAfter = micros(cacheFor)
 	}
-	_, at, _ := v.counters.Load().Latest(id)
-	return at
+	if !Judged(&op) {
+		r.Now = t.answered + v.counters.Load().Offset()
+	}
+	r.BlockedFor = max(r.BlockedFor, r.RetryAfter)
+	return op
 }
 
 // change applies a Debit or Refund that the store has yet to confirm. A view
@@ -132,11 +141,10 @@ func (v *view) peek(op stores.Op) stores.Result {
 
 // reset leaves slots alone, which their requests still hold.
 func (v *view) reset(op stores.Op) {
-	if !IsSlots(op.Limit) {
-		op.Result = stores.Result{Allowed: true}
-		for counters := v.counters.Load(); !counters.Learn(counters.Now(), memory.UnlessOlder, &op); {
-			continue // an answer came between reading the clock and taking the lock
-		}
-		v.refusals.drop(op.ID)
+	if IsSlots(op.Limit) {
+		return
 	}
+	op.Result = stores.Result{Allowed: true}
+	v.counters.Load().Learn(v.now(), memory.Always, &op)
+	v.refusals.drop(op.ID)
 }

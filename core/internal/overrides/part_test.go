@@ -9,7 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/throttle/throttle/core/internal/guard"
+	"github.com/throttle/throttle/core/internal/storeinfo"
 	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/memstore"
 )
 
 const someTime = 1_800_000_000_000_000
@@ -18,14 +21,17 @@ func TestStoredFormIsFixed(t *testing.T) {
 	key := NetworkKey(netip.MustParsePrefix("203.0.113.0/24"))
 	assert.Equal(t, "00000000000000000000ffffcb00710078", key.String())
 	assert.Equal(t, 4, key.part())
-	assert.Equal(t, "8538af6901d2600ce19e12fbd87cc116", hex.EncodeToString(InStore("api", "").remote.headID[:]))
+	documents := storeinfo.NewDocuments(guard.NewClient(memstore.New(memstore.Options{}), guard.Options{}), "api", "")
+	assert.Equal(t, "8538af6901d2600ce19e12fbd87cc116", hex.EncodeToString(InStore(documents).remote.headID[:]))
 
 	p := new(part).with(Entry{Key: key, Kind: Ban, Until: 9, Label: "l", Reason: "re", By: "b"}, 5)
 	assert.Equal(t, "\x06\x05\x00\x01"+string(key.append(nil))+"\x01\x05\x09\x00\x00\x01l\x02re\x01b", string(p.encode(6)))
 }
 
 func TestDamagedPartCountsAsLost(t *testing.T) {
-	p := new(part).with(Entry{Key: Key{low: 1}, Kind: Limit, Until: Never, Limit: stores.Concurrent(3), LimitText: "3 in flight", Rule: "r"}, someTime)
+	p := new(part).with(Entry{
+		Key: Key{low: 1}, Kind: Limit, Until: Never, Limit: stores.Concurrent(3), LimitText: "3 in flight", Rule: "r",
+	}, someTime)
 	p = p.with(Entry{Key: Key{low: 2}, Kind: Limit, Until: Never, LimitText: "from a later release"}, someTime)
 	data := p.encode(someTime)
 	decoded, written := decodePart(data)

@@ -8,8 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/throttle/throttle/core/internal/guard"
-	"github.com/throttle/throttle/core/internal/key"
+	"github.com/throttle/throttle/core/internal/storeinfo"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -40,9 +42,7 @@ type remote struct {
 	refreshed atomic.Int64
 	failures  atomic.Int64
 
-	starting sync.Mutex
-	// refreshing is closed when the refresh that runs has read all there is to read.
-	refreshing chan struct{}
+	refreshing singleflight.Group
 	// writing is a lock that a context can give up on.
 	writing chan struct{}
 }
@@ -62,79 +62,87 @@ type slot struct {
 type storedPart struct {
 	version uint64
 	written int64
-	// behind says that the copy holds a change that the document lacks.
-	behind bool
+	// outdated says that the copy holds a change that the document lacks.
+	outdated bool
 }
 
-// InStore returns an empty copy of the set that limiters of this name and secret
-// keep in a shared store.
-func InStore(limiter, secret string) *Set {
-	s, r := newSet(), &remote{born: time.Now(), writing: make(chan struct{}, 1)}
-	// No rule can have this name, so no counter has these IDs.
-	hasher, space := key.NewSharedHasher(secret), key.NewSpace(limiter, "\x00overrides")
-	hasher.Subject(&space, nil).SetID(&r.headID, stores.Limit{})
+// InStore returns an empty copy of the set that a limiter keeps in its documents.
+func InStore(d *storeinfo.Documents) *Set {
+	const kind = "overrides"
+	r := &remote{headID: d.ID(kind), born: time.Now(), writing: make(chan struct{}, 1)}
 	for i := range r.slots {
-		hasher.Subject(&space, []byte{byte(i)}).SetID(&r.slots[i].id, stores.Limit{})
+		r.slots[i].id = d.ID(kind, byte(i))
 	}
 	r.refreshed.Store(int64(-waitAfter))
+	s := newSet()
 	s.remote = r
 	return s
 }
 
 func (r *remote) age() time.Duration { return time.Since(r.born) - time.Duration(r.refreshed.Load()) }
 
-func (s *Set) freshen(ctx context.Context, c *guard.Client) error {
+func (s *Set) freshen(ctx context.Context, d *storeinfo.Documents) error {
 	r := s.remote
-	if !c.HoldsDocuments() || r.age() < refreshAfter || c.IsDown(r.headID) {
+	if !d.Found() {
 		return nil
 	}
-	r.starting.Lock()
 	age := r.age()
-	if r.refreshing == nil && age >= refreshAfter {
-		r.refreshing = make(chan struct{})
-		go s.refresh(c)
+	if age < refreshAfter || d.IsDown(r.headID) {
+		return nil
 	}
-	done := r.refreshing
-	r.starting.Unlock()
-	if age >= waitAfter {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	done := r.refreshing.DoChan("", func() (any, error) {
+		s.refresh(d)
+		return nil, nil
+	})
+	if age < waitAfter {
+		return nil
 	}
-	return nil
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
-func (s *Set) refresh(c *guard.Client) {
-	r, ctx := s.remote, context.Background()
+// refresh returns when it has read all there is to read. Nobody waits for the repairs.
+func (s *Set) refresh(d *storeinfo.Documents) {
+	r := s.remote
+	if r.age() < refreshAfter { // another has just ended
+		return
+	}
+	ctx := context.Background()
 	began := time.Since(r.born)
-	headErr, partErr := s.pull(ctx, c)
-
-	r.starting.Lock()
+	headErr, partErr := s.pull(ctx, d)
 	if headErr == nil {
 		r.refreshed.Store(int64(began))
-	} else if !c.IsDown(r.headID) {
+	} else if !d.IsDown(r.headID) {
 		r.refreshed.Store(int64(time.Since(r.born)))
 	}
-	close(r.refreshing)
-	r.refreshing = nil
-	r.starting.Unlock()
+	go func() {
+		err := headErr
+		if err == nil {
+			err = cmp.Or(s.repair(ctx, d), partErr)
+		}
+		r.noteOutcome(d, err)
+	}()
+}
 
-	err := headErr
-	if err == nil {
-		err = cmp.Or(s.repair(ctx, c), partErr)
-	}
-	if err == nil {
+func (r *remote) noteOutcome(d *storeinfo.Documents, err error) {
+	switch {
+	case err == nil:
 		r.failures.Store(0)
-	} else if !errors.Is(err, guard.ErrOutage) && r.failures.Add(1) == logAfterFailures {
-		c.Logger().Warn("throttle: overrides and bans can't be kept in step with the store", "error", err)
+	case !errors.Is(err, guard.ErrOutage):
+		failures := r.failures.Add(1)
+		if failures == logAfterFailures {
+			d.Logger().Warn("throttle: overrides and bans can't be kept in step with the store", "error", err)
+		}
 	}
 }
 
 // pull reads the head, and then the parts that have changed.
-func (s *Set) pull(ctx context.Context, c *guard.Client) (headErr, partErr error) {
-	document, err := c.ReadDocument(ctx, s.remote.headID)
+func (s *Set) pull(ctx context.Context, d *storeinfo.Documents) (headErr, partErr error) {
+	document, err := d.Read(ctx, s.remote.headID)
 	if err != nil {
 		return err, nil
 	}
@@ -144,7 +152,8 @@ func (s *Set) pull(ctx context.Context, c *guard.Client) (headErr, partErr error
 	for i, stamp := range decodeHead(document.Data) {
 		if slot := &s.remote.slots[i]; slot.stamp != stamp {
 			reads.Go(func() {
-				if _, _, errs[i] = s.read(ctx, c, i); errs[i] == nil {
+				_, _, errs[i] = s.read(ctx, d, i)
+				if errs[i] == nil {
 					s.mu.Lock()
 					defer s.mu.Unlock()
 					slot.stamp = stamp
@@ -158,9 +167,9 @@ func (s *Set) pull(ctx context.Context, c *guard.Client) (headErr, partErr error
 }
 
 // read merges a stored part into the copy, and returns the result.
-func (s *Set) read(ctx context.Context, c *guard.Client, i int) (*part, storedPart, error) {
+func (s *Set) read(ctx context.Context, d *storeinfo.Documents, i int) (*part, storedPart, error) {
 	slot := &s.remote.slots[i]
-	document, err := c.ReadDocument(ctx, slot.id)
+	document, err := d.Read(ctx, slot.id)
 	if err != nil {
 		return nil, storedPart{}, err
 	}
@@ -177,5 +186,6 @@ func (s *Set) read(ctx context.Context, c *guard.Client, i int) (*part, storedPa
 // adopt merges what the store has held under version. It needs s.mu.
 func (s *Set) adopt(i int, p *part, version uint64, written int64) {
 	s.publish(i, s.parts[i].merge(p, time.Now().UnixMicro()))
-	s.remote.slots[i].stored = storedPart{version: version, written: written, behind: s.parts[i].knowsMoreThan(p)}
+	outdated := s.parts[i].knowsMoreThan(p)
+	s.remote.slots[i].stored = storedPart{version: version, written: written, outdated: outdated}
 }

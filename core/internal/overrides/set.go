@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throttle/throttle/core/internal/guard"
+	"github.com/throttle/throttle/core/internal/storeinfo"
 )
 
 // Max is how many entries may be in force in a set.
@@ -26,8 +26,8 @@ const Max = 10_000
 // ErrFull is wrapped by the error of a change that there is no room for.
 var ErrFull = errors.New("throttle: there are too many overrides and bans")
 
-// A Set is safe for concurrent use. Its methods take the limiter's client, since
-// that changes with the limiter's Config.
+// A Set is safe for concurrent use. Its methods take the limiter's documents, since
+// the way to those changes with the limiter's Config.
 type Set struct {
 	snapshot atomic.Pointer[Snapshot]
 	// One of these is set, for a shared store or one in memory.
@@ -41,7 +41,8 @@ type Set struct {
 }
 
 func newSet() *Set {
-	s, empty := new(Set), new(part)
+	s := new(Set)
+	empty := new(part)
 	for i := range s.parts {
 		s.parts[i] = empty
 	}
@@ -50,9 +51,9 @@ func newSet() *Set {
 
 // Current returns the set as of at most two seconds ago, or else as it was when
 // the store last answered. It fails only if ctx ends while it waits for a refresh.
-func (s *Set) Current(ctx context.Context, c *guard.Client) (*Snapshot, error) {
+func (s *Set) Current(ctx context.Context, d *storeinfo.Documents) (*Snapshot, error) {
 	if s.remote != nil {
-		if err := s.freshen(ctx, c); err != nil {
+		if err := s.freshen(ctx, d); err != nil {
 			return nil, err
 		}
 	}
@@ -63,24 +64,26 @@ func (s *Set) Current(ctx context.Context, c *guard.Client) (*Snapshot, error) {
 func (s *Set) Known() *Snapshot { return s.snapshot.Load() }
 
 // Latest asks the store. With an error it returns what this instance knows.
-func (s *Set) Latest(ctx context.Context, c *guard.Client) (*Snapshot, error) {
-	var err error
-	if s.remote != nil {
-		if err = c.FindDocuments(ctx); err == nil {
-			err = cmp.Or(s.pull(ctx, c))
-		}
+func (s *Set) Latest(ctx context.Context, d *storeinfo.Documents) (*Snapshot, error) {
+	if s.remote == nil {
+		return s.snapshot.Load(), nil
+	}
+	err := d.Find(ctx)
+	if err == nil {
+		err = cmp.Or(s.pull(ctx, d))
 	}
 	return s.snapshot.Load(), err
 }
 
 // Put makes e, whose Version it sets, the entry for its key.
-func (s *Set) Put(ctx context.Context, c *guard.Client, e Entry) error {
+func (s *Set) Put(ctx context.Context, d *storeinfo.Documents, e Entry) error {
 	if s.remote != nil {
-		return s.putInStore(ctx, c, &e)
+		return s.putInStore(ctx, d, &e)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i, now := e.Key.part(), time.Now().UnixMicro()
+	i := e.Key.part()
+	now := time.Now().UnixMicro()
 	if err := s.checkRoom(&e, now); err != nil {
 		return err
 	}

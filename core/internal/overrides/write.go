@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/throttle/throttle/core/internal/guard"
+	"github.com/throttle/throttle/core/internal/storeinfo"
 	"github.com/throttle/throttle/stores"
 )
 
@@ -26,8 +26,8 @@ const (
 
 // putInStore changes the copy only once the store has the change, so that nothing
 // is in force that other instances will never hear of.
-func (s *Set) putInStore(ctx context.Context, c *guard.Client, e *Entry) error {
-	if err := c.FindDocuments(ctx); err != nil {
+func (s *Set) putInStore(ctx context.Context, d *storeinfo.Documents, e *Entry) error {
+	if err := d.Find(ctx); err != nil {
 		return err
 	}
 	select {
@@ -37,18 +37,18 @@ func (s *Set) putInStore(ctx context.Context, c *guard.Client, e *Entry) error {
 		return ctx.Err()
 	}
 	// The other parts matter only for the count, so one that is down stops nothing.
-	if err, _ := s.pull(ctx, c); err != nil {
+	if err, _ := s.pull(ctx, d); err != nil {
 		return err
 	}
-	if err := s.write(ctx, c, e.Key.part(), e); err != nil {
+	if err := s.write(ctx, d, e.Key.part(), e); err != nil {
 		return err
 	}
-	return s.stamp(context.WithoutCancel(ctx), c)
+	return s.stamp(context.WithoutCancel(ctx), d)
 }
 
 // repair puts back what the store has lost, and renews what is in use. It leaves
 // that to the next refresh while a change is being made.
-func (s *Set) repair(ctx context.Context, c *guard.Client) (err error) {
+func (s *Set) repair(ctx context.Context, d *storeinfo.Documents) (err error) {
 	select {
 	case s.remote.writing <- struct{}{}:
 		defer func() { <-s.remote.writing }()
@@ -57,35 +57,38 @@ func (s *Set) repair(ctx context.Context, c *guard.Client) (err error) {
 	}
 	for i := range parts {
 		if s.needsRepair(i) {
-			err = cmp.Or(s.write(ctx, c, i, nil), err)
+			err = cmp.Or(s.write(ctx, d, i, nil), err)
 		}
 	}
-	return cmp.Or(s.stamp(ctx, c), err)
+	return cmp.Or(s.stamp(ctx, d), err)
 }
 
 func (s *Set) needsRepair(i int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	slot := &s.remote.slots[i]
-	stamped, there := slot.stamp != 0, slot.stored.version != 0
-	return slot.stored.behind || stamped != there || there && time.Since(slot.seen) >= auditAfter
+	stamped := slot.stamp != 0
+	there := slot.stored.version != 0
+	return slot.stored.outdated || stamped != there || there && time.Since(slot.seen) >= auditAfter
 }
 
 // write brings a stored part up to the copy, and makes the change e, if there is one.
 //
 // A part that is missing is written even if the copy is empty. Its new stamp then
 // has the instances that know more read it, and put back what it lacks.
-func (s *Set) write(ctx context.Context, c *guard.Client, i int, e *Entry) error {
+func (s *Set) write(ctx context.Context, d *storeinfo.Documents, i int, e *Entry) error {
 	slot := &s.remote.slots[i]
 	return untilSwapped(ctx, func() (bool, error) {
-		p, stored, err := s.read(ctx, c, i)
+		p, stored, err := s.read(ctx, d, i)
 		if err != nil {
 			return false, err
 		}
 		now := time.Now().UnixMicro()
-		due := e != nil || stored.behind || stored.written == 0 || len(p.entries) > 0 && now-stored.written >= renewAfter.Microseconds()
+		needsRenewal := len(p.entries) > 0 && now-stored.written >= renewAfter.Microseconds()
+		due := e != nil || stored.outdated || stored.written == 0 || needsRenewal
+		// The part is marked before the swap, which may fail and yet have worked.
 		s.mu.Lock()
-		slot.unstamped = slot.unstamped || due || slot.stamp == 0 // before the swap, which may fail and yet have worked
+		slot.unstamped = slot.unstamped || due || slot.stamp == 0
 		s.mu.Unlock()
 		if !due {
 			return true, nil
@@ -99,9 +102,10 @@ func (s *Set) write(ctx context.Context, c *guard.Client, i int, e *Entry) error
 		}
 		next := stores.Document{Version: random(), Data: p.encode(now)}
 		if len(next.Data) > stores.MaxDocumentBytes {
-			return false, fmt.Errorf("%w: those that are stored with this one fill %d bytes; clear some", ErrFull, stores.MaxDocumentBytes)
+			const format = "%w: those that are stored with this one fill %d bytes; clear some"
+			return false, fmt.Errorf(format, ErrFull, stores.MaxDocumentBytes)
 		}
-		swapped, err := c.SwapDocument(ctx, slot.id, stored.version, next, lifetime)
+		swapped, err := d.Swap(ctx, slot.id, stored.version, next, lifetime)
 		if swapped {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -112,7 +116,7 @@ func (s *Set) write(ctx context.Context, c *guard.Client, i int, e *Entry) error
 }
 
 // stamp has the head tell of the parts that this instance has written.
-func (s *Set) stamp(ctx context.Context, c *guard.Client) error {
+func (s *Set) stamp(ctx context.Context, d *storeinfo.Documents) error {
 	r := s.remote
 	var stamps head
 	s.mu.Lock()
@@ -126,15 +130,17 @@ func (s *Set) stamp(ctx context.Context, c *guard.Client) error {
 		return nil
 	}
 	return untilSwapped(ctx, func() (bool, error) {
-		document, err := c.ReadDocument(ctx, r.headID)
+		document, err := d.Read(ctx, r.headID)
 		if err != nil {
 			return false, err
 		}
-		old, next := decodeHead(document.Data), stamps
+		old := decodeHead(document.Data)
+		next := stamps
 		for i := range next {
 			next[i] = cmp.Or(next[i], old[i])
 		}
-		swapped, err := c.SwapDocument(ctx, r.headID, document.Version, stores.Document{Version: random(), Data: next.encode()}, lifetime)
+		stamped := stores.Document{Version: random(), Data: next.encode()}
+		swapped, err := d.Swap(ctx, r.headID, document.Version, stamped, lifetime)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for i := range r.slots {
@@ -151,11 +157,13 @@ func (s *Set) stamp(ctx context.Context, c *guard.Client) error {
 
 func untilSwapped(ctx context.Context, try func() (swapped bool, err error)) error {
 	for tries := 1; tries <= maxTries; tries++ {
-		if swapped, err := try(); swapped || err != nil {
+		swapped, err := try()
+		if swapped || err != nil {
 			return err
 		}
+		longest := min(time.Duration(tries)*time.Millisecond, maxPause)
 		select {
-		case <-time.After(rand.N(min(time.Duration(tries)*time.Millisecond, maxPause))):
+		case <-time.After(1 + rand.N(longest)): // never a timer that is already due
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -7,9 +7,11 @@ package remote
 
 import (
 	"context"
-	"sync/atomic"
+	"sync"
 	"testing"
 
+	"github.com/throttle/throttle/internal/memory"
+	"github.com/throttle/throttle/internal/wrapped"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/memstore"
 )
@@ -32,17 +34,38 @@ func New(t testing.TB) *Store {
 }
 
 // LoseData empties the store, as a restart does.
-func (s *Store) LoseData() { s.data.memory.Store(memstore.New(memstore.Options{})) }
+func (s *Store) LoseData() {
+	s.data.mu.Lock()
+	defer s.data.mu.Unlock()
+	s.data.counters = memory.New(memory.DefaultMaxBytes)
+	s.data.documents = memstore.New(memstore.Options{})
+}
+
+// HideHits makes the store attach no hits to its results, like one that an outsider wrote.
+func (s *Store) HideHits() {
+	s.data.mu.Lock()
+	defer s.data.mu.Unlock()
+	s.data.hidesHits = true
+}
 
 // Direct returns a way to the data that no fault meets.
 func (s *Store) Direct() stores.Store { return &s.data }
 
-// data has only Apply, so a limiter takes it for a shared store. The memstore's
-// documents are still found, through the call's context.
+// data has only Apply, so a limiter finds its documents as it does those behind a wrapper.
 type data struct {
-	memory atomic.Pointer[memstore.Store]
+	mu        sync.Mutex
+	counters  *memory.Store
+	documents *memstore.Store
+	hidesHits bool
 }
 
 func (d *data) Apply(ctx context.Context, ops []stores.Op) error {
-	return d.memory.Load().Apply(ctx, ops)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	wrapped.Report(ctx, d.documents)
+	err := d.counters.Apply(ops)
+	if err == nil && !d.hidesHits {
+		d.counters.AttachWindows(ops)
+	}
+	return err
 }
