@@ -366,6 +366,30 @@ func TestWrappedStoreKeepsItsQueueAndNodes(t *testing.T) {
 	})
 }
 
+// counting is a wrapper that has all the methods of a Queued store.
+type counting struct {
+	stores.Queued
+	calls int
+}
+
+func (c *counting) Apply(ctx context.Context, ops []stores.Op) error {
+	c.calls++
+	return c.Queued.Apply(ctx, ops)
+}
+
+func TestWrapperThatEmbedsAQueuedStoreGetsEveryCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := remote.New(t)
+		wrapper := &counting{Queued: queued{twoNodes{store}}}
+		a := newApp(core.Config{Store: wrapper, StoreTimeout: 100 * time.Millisecond, Rules: fiveAnHour().Rules})
+		require.NoError(t, a.charge(t, a.Counter("", "u")).Settle("", 2))
+		assert.Equal(t, 3, a.left(t, "u"))
+		require.NoError(t, a.Counter("", "u").Reset(t.Context()))
+		assert.Equal(t, 4, wrapper.calls)
+		assert.Equal(t, 4, store.Calls())
+	})
+}
+
 // ownClock is a remote whose clock differs from the instance's.
 type ownClock struct {
 	*remote.Store

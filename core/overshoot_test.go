@@ -162,8 +162,7 @@ func TestOvershootHoldsWhileQuotaComesBack(t *testing.T) {
 	}
 }
 
-// The view can only guess when the other instances' hits stop counting.
-func TestOvershootDoesNotSpendAGuess(t *testing.T) {
+func TestOvershootLeavesAKeyThatWasFullToTheStore(t *testing.T) {
 	withTrips(t, func(t *testing.T, r *remote.Store) {
 		limit := core.SlidingWindow(100, time.Minute)
 		a, other := warm(r, overshooting(limit, 2)), warm(r, overshooting(limit, 0))
@@ -304,7 +303,7 @@ func TestOvershootInAnOutage(t *testing.T) {
 	}
 }
 
-func TestOvershootSpreadsOthersHitsForAnOutage(t *testing.T) {
+func TestOvershootKnowsOthersHitsInAnOutage(t *testing.T) {
 	withTrips(t, func(t *testing.T, r *remote.Store) {
 		limit := core.SlidingWindow(100, time.Minute)
 		a, other := warm(r, overshooting(limit, 5)), warm(r, overshooting(limit, 0))

@@ -313,7 +313,7 @@ func TestViewKeepsItsWindowThroughABlock(t *testing.T) {
 	}
 }
 
-func TestOthersHitsOfAnOutageAreSpreadOverIt(t *testing.T) {
+func TestOthersHitsOfAnOutageKeepTheirTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, config := remote.New(t), core.Config{Rules: byUser(core.SlidingWindow(60, time.Minute))}
 		link := remote.NewLink(store, 0)
