@@ -59,7 +59,8 @@ func TestFallBackForgetsWhatAnotherInstanceReset(t *testing.T) {
 }
 
 func TestFloodOfRefusalsFreesNobodyInAnOutage(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(1, time.Hour))}, func(t *testing.T, store *remote.Store, a, b *app) {
+	config := core.Config{Rules: byUser(core.FixedWindow(1, time.Hour))}
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 1, b.admitted("user=u", 1)+a.admitted("user=u", 1))
 		store.FailWith(remote.ErrRefused)
 		for i := range 2 * 70_000 {
@@ -105,9 +106,12 @@ func TestFrozenStoreCostsOneShortWait(t *testing.T) {
 		close(thaw)
 		store.Recover()
 		time.Sleep(time.Second)
-		assert.Equal(t, 5, a.admitted("user=u", 3)+b.admitted("user=u", 3), "sharing resumes with no request to prompt it")
+		assert.Equal(t, 5, a.admitted("user=u", 3)+b.admitted("user=u", 3),
+			"sharing resumes with no request to prompt it")
 		assert.Empty(t, a.Health().Down)
-		assert.Equal(t, []int{1, 2, 1, 3}, []int{a.logged("is down"), a.logged("is still down"), a.logged("is back"), a.logged("within the deadline")})
+		assert.Equal(t, []int{1, 2, 1, 3}, []int{
+			a.logged("is down"), a.logged("is still down"), a.logged("is back"), a.logged("within the deadline"),
+		})
 	})
 }
 
@@ -347,7 +351,12 @@ func (q queued) ApplyWithin(ctx context.Context, timeout time.Duration, ops []st
 func TestWrappedStoreKeepsItsQueueAndNodes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := twoNodes{remote.New(t)}
-		a := newApp(core.Config{Store: remote.NewLink(queued{store}, 0), StoreTimeout: 100 * time.Millisecond, Outage: core.OutageRefuse, Rules: fiveAnHour().Rules})
+		a := newApp(core.Config{
+			Store:        remote.NewLink(queued{store}, 0),
+			StoreTimeout: 100 * time.Millisecond,
+			Outage:       core.OutageRefuse,
+			Rules:        fiveAnHour().Rules,
+		})
 		require.Equal(t, 200, a.get("user=u").Code, "waiting in the queue is no outage")
 		store.SetFault(func(_ context.Context, ops []stores.Op) error {
 			if store.Node(ops[0].ID) == "1" {

@@ -40,15 +40,21 @@ func withTrips(t *testing.T, test func(*testing.T, *remote.Store)) {
 // warm returns an instance that has already looked for overrides.
 func warm(r *remote.Store, config core.Config) *app {
 	a := newInstance(r, config)
-	_, _ = a.Counter(config.Rules[0].Name, "nobody").WithLimit(core.FixedWindow(1, time.Second)).Peek(context.Background())
+	nobody := a.Counter(config.Rules[0].Name, "nobody").WithLimit(core.FixedWindow(1, time.Second))
+	_, _ = nobody.Peek(context.Background())
 	return a
 }
 
 func eachQuota(t *testing.T, n int, test func(*testing.T, *remote.Store, core.Limit)) {
 	for _, limit := range []core.Limit{
-		core.SlidingWindow(n, time.Hour), core.FixedWindow(n, time.Hour), core.TokenBucket(1, time.Hour, n), core.CalendarMonth(n, "UTC"),
+		core.SlidingWindow(n, time.Hour),
+		core.FixedWindow(n, time.Hour),
+		core.TokenBucket(1, time.Hour, n),
+		core.CalendarMonth(n, "UTC"),
 	} {
-		t.Run(limit.String(), func(t *testing.T) { withTrips(t, func(t *testing.T, r *remote.Store) { test(t, r, limit) }) })
+		t.Run(limit.String(), func(t *testing.T) {
+			withTrips(t, func(t *testing.T, r *remote.Store) { test(t, r, limit) })
+		})
 	}
 }
 
@@ -83,7 +89,8 @@ func TestAHotKeyIsLeftToTheStoreForAMoment(t *testing.T) {
 func TestOneInstanceTakingTurnsIsExact(t *testing.T) {
 	eachQuota(t, 20, func(t *testing.T, r *remote.Store, limit core.Limit) {
 		for _, overshoot := range []int{1, 3, 20, 1000} {
-			assert.Equal(t, 20, warm(r, overshooting(limit, overshoot)).admitted(fmt.Sprint("user=", overshoot), 60), overshoot)
+			a := warm(r, overshooting(limit, overshoot))
+			assert.Equal(t, 20, a.admitted(fmt.Sprint("user=", overshoot), 60), overshoot)
 		}
 	})
 }
@@ -178,7 +185,9 @@ func TestOvershootLeavesAKeyThatWasFullToTheStore(t *testing.T) {
 
 func TestOvershootRefusesNobodyWhoKeepsToTheLimit(t *testing.T) {
 	for _, limit := range []core.Limit{
-		core.FixedWindow(10, 100*time.Millisecond), core.SlidingWindow(10, 100*time.Millisecond), core.TokenBucket(10, 100*time.Millisecond, 3),
+		core.FixedWindow(10, 100*time.Millisecond),
+		core.SlidingWindow(10, 100*time.Millisecond),
+		core.TokenBucket(10, 100*time.Millisecond, 3),
 	} {
 		withTrips(t, func(t *testing.T, r *remote.Store) {
 			a, b := warm(r, overshooting(limit, 100)), warm(r, overshooting(limit, 100))
@@ -192,7 +201,8 @@ func TestOvershootRefusesNobodyWhoKeepsToTheLimit(t *testing.T) {
 
 func TestAChargeAtTheEndOfAWindowStaysInIt(t *testing.T) {
 	withTrips(t, func(t *testing.T, r *remote.Store) {
-		a, other := warm(r, overshooting(core.FixedWindow(10, time.Second), 10)), warm(r, overshooting(core.FixedWindow(10, time.Second), 0))
+		a := warm(r, overshooting(core.FixedWindow(10, time.Second), 10))
+		other := warm(r, overshooting(core.FixedWindow(10, time.Second), 0))
 		a.get("user=ann")
 		time.Sleep(time.Second - 10*trip)
 		assert.Equal(t, 3, a.admitted("user=ann", 3))
@@ -205,7 +215,9 @@ func TestAChargeAtTheEndOfAWindowStaysInIt(t *testing.T) {
 func TestOvershootSettlesAndRefunds(t *testing.T) {
 	eachQuota(t, 100, func(t *testing.T, r *remote.Store, limit core.Limit) {
 		a := warm(r, overshooting(limit, 50))
-		for name, pause := range map[string]time.Duration{"waiting": 0, "on its way": 11 * time.Millisecond, "sent": time.Second} {
+		for name, pause := range map[string]time.Duration{
+			"waiting": 0, "on its way": 11 * time.Millisecond, "sent": time.Second,
+		} {
 			for _, cost := range []int{0, 2, 9} {
 				user := fmt.Sprint(name, cost)
 				a.charge(t, a.Counter("", user))
@@ -238,7 +250,9 @@ func TestWhatOvershootLeavesToTheStore(t *testing.T) {
 		"another rule": {ahead, {Limit: quota}},
 		"a shadow":     {ahead, {Limit: quota, Shadow: true}},
 		"no cost":      {{Limit: quota, Overshoot: 5, Cost: func(core.Request) (int, error) { return 0, nil }}},
-		"slots":        {{Overshoot: 5, LimitFunc: func(core.Request) (core.Limit, error) { return core.Concurrent(5), nil }}},
+		"slots": {{Overshoot: 5, LimitFunc: func(core.Request) (core.Limit, error) {
+			return core.Concurrent(5), nil
+		}}},
 	} {
 		withTrips(t, func(t *testing.T, r *remote.Store) {
 			assert.Equal(t, 1, warm(r, core.Config{Rules: rules}).admitted("", 1), name)

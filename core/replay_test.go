@@ -36,7 +36,9 @@ func steadily(times int, request func(i int)) {
 }
 
 func TestHotKeyNeverWaitsForItsRequestsInFlight(t *testing.T) {
-	for _, limit := range []core.Limit{core.SlidingWindow(1e8, time.Hour), core.TokenBucket(1e5, time.Hour, 1e5), core.Concurrent(5000)} {
+	for _, limit := range []core.Limit{
+		core.SlidingWindow(1e8, time.Hour), core.TokenBucket(1e5, time.Hour, 1e5), core.Concurrent(5000),
+	} {
 		farInstance(t, limit, func(t *testing.T, store *remote.Store, a *app) {
 			steadily(1000, func(i int) {
 				if i == 500 {
@@ -55,7 +57,9 @@ func TestHotKeyNeverWaitsForItsRequestsInFlight(t *testing.T) {
 
 func TestRequestsDoNotGatherBehindAReplay(t *testing.T) {
 	const n, per, trip = 50, 250 * time.Millisecond, 10 * time.Millisecond
-	for _, limit := range []core.Limit{core.SlidingWindow(n, per), core.FixedWindow(n, per), core.TokenBucket(n, per, n)} {
+	for _, limit := range []core.Limit{
+		core.SlidingWindow(n, per), core.FixedWindow(n, per), core.TokenBucket(n, per, n),
+	} {
 		for outage := per; outage < 3*per; outage += per / 7 {
 			farInstance(t, limit, func(t *testing.T, store *remote.Store, a *app) {
 				time.AfterFunc(per, func() { store.FailWith(remote.ErrRefused) })
@@ -105,7 +109,8 @@ func TestViewRefundsAChargeFromAnEarlierOutage(t *testing.T) {
 }
 
 func TestOthersRefundsMakeNoHitSeemYounger(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.SlidingWindow(20, time.Minute))}, func(t *testing.T, store *remote.Store, a, b *app) {
+	config := core.Config{Rules: byUser(core.SlidingWindow(20, time.Minute))}
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		require.Equal(t, 10, a.admitted("user=u", 10))
 		time.Sleep(50 * time.Second)
 		require.Equal(t, 1, a.admitted("user=u", 1))
@@ -153,7 +158,8 @@ func TestBucketGetsWhatItsRefillHasNotCovered(t *testing.T) {
 			time.Sleep(20 * time.Second)
 		}, 510},
 	} {
-		twoInstances(t, core.Config{Rules: byUser(core.TokenBucket(600, time.Minute, 600))}, func(t *testing.T, store *remote.Store, a, b *app) {
+		config := core.Config{Rules: byUser(core.TokenBucket(600, time.Minute, 600))}
+		twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 			reserved := a.charge(t, a.Counter("", "u").WithCost(300))
 			store.FailWith(remote.ErrRefused)
 			c.outage(t, a, reserved)
@@ -165,7 +171,8 @@ func TestBucketGetsWhatItsRefillHasNotCovered(t *testing.T) {
 }
 
 func TestFixedWindowThatOpensInAnOutageCountsItAll(t *testing.T) {
-	twoInstances(t, core.Config{Rules: byUser(core.FixedWindow(100, 24*time.Hour))}, func(t *testing.T, store *remote.Store, a, b *app) {
+	config := core.Config{Rules: byUser(core.FixedWindow(100, 24*time.Hour))}
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		store.Stall(300 * time.Millisecond) // the call that times out opens the window afterwards
 		passed := a.admitted("user=u", 150)
 		time.Sleep(2 * time.Second)
@@ -179,13 +186,15 @@ func TestFixedWindowThatOpensInAnOutageCountsItAll(t *testing.T) {
 		store.Recover()
 		time.Sleep(time.Second)
 		require.Equal(t, 60, a.admitted("user=v", 99))
-		assert.Equal(t, "85199", a.get("user=v").Header().Get("Retry-After"), "it ends when the instances said that it would")
+		assert.Equal(t, "85199", a.get("user=v").Header().Get("Retry-After"),
+			"it ends when the instances said that it would")
 	})
 }
 
-func logins(t *testing.T, limit core.Limit, took time.Duration, test func(t *testing.T, store *remote.Store, a, b *app)) {
+func logins(t *testing.T, limit core.Limit, took time.Duration, test func(*testing.T, *remote.Store, *app, *app)) {
 	config := core.Config{Rules: byUser(limit)}
-	config.Rules[0].Block, config.Rules[0].RefundIf = core.Block{For: time.Hour}, func(status int) bool { return status == http.StatusOK }
+	config.Rules[0].Block = core.Block{For: time.Hour}
+	config.Rules[0].RefundIf = func(status int) bool { return status == http.StatusOK }
 	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
 		a.handler = func(http.ResponseWriter, *http.Request) { time.Sleep(took) }
 		b.handler = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }
@@ -194,7 +203,8 @@ func logins(t *testing.T, limit core.Limit, took time.Duration, test func(t *tes
 }
 
 func TestChargeFromAfterABlockDoesNotUndoIt(t *testing.T) {
-	logins(t, core.SlidingWindow(5, time.Minute), 200*time.Millisecond, func(t *testing.T, store *remote.Store, a, b *app) {
+	limit := core.SlidingWindow(5, time.Minute)
+	logins(t, limit, 200*time.Millisecond, func(t *testing.T, store *remote.Store, a, b *app) {
 		b.admitted("user=u", 6)
 		time.Sleep(2 * time.Minute)
 		store.Stall(300 * time.Millisecond)
@@ -206,7 +216,9 @@ func TestChargeFromAfterABlockDoesNotUndoIt(t *testing.T) {
 }
 
 func TestRefundUndoesABlockAfterItsChargeHasExpired(t *testing.T) {
-	for _, limit := range []core.Limit{core.FixedWindow(5, time.Second), core.SlidingWindow(5, time.Second), core.TokenBucket(5, time.Second, 5)} {
+	for _, limit := range []core.Limit{
+		core.FixedWindow(5, time.Second), core.SlidingWindow(5, time.Second), core.TokenBucket(5, time.Second, 5),
+	} {
 		for _, fault := range []error{nil, remote.ErrRefused} {
 			logins(t, limit, 1100*time.Millisecond, func(t *testing.T, store *remote.Store, a, _ *app) {
 				for range 6 {
@@ -276,7 +288,8 @@ func (p *panicking) Observe(*core.Limiter) core.Hooks {
 }
 
 func TestPanicInAHookHoldsUpNoLaterRequest(t *testing.T) {
-	config := core.Config{Rules: byUser(core.SlidingWindow(1, time.Hour)), AttachDecision: true, Observers: []core.Observer{new(panicking)}}
+	config := core.Config{Rules: byUser(core.SlidingWindow(1, time.Hour)), AttachDecision: true}
+	config.Observers = []core.Observer{new(panicking)}
 	twoInstances(t, config, func(t *testing.T, _ *remote.Store, a, _ *app) {
 		require.Panics(t, func() { a.get("user=u") })
 		assert.Equal(t, "3600", a.get("user=u").Header().Get("Retry-After"))
@@ -284,8 +297,12 @@ func TestPanicInAHookHoldsUpNoLaterRequest(t *testing.T) {
 }
 
 func TestBucketIsNotChargedTwiceForWhatItHolds(t *testing.T) {
-	twoInstances(t, overshooting(core.TokenBucket(1, time.Second, 20), 10), func(t *testing.T, store *remote.Store, a, b *app) {
-		store.SetFault(func(context.Context, []stores.Op) error { time.Sleep(50 * time.Millisecond); return remote.ErrRefused })
+	config := overshooting(core.TokenBucket(1, time.Second, 20), 10)
+	twoInstances(t, config, func(t *testing.T, store *remote.Store, a, b *app) {
+		store.SetFault(func(context.Context, []stores.Op) error {
+			time.Sleep(50 * time.Millisecond)
+			return remote.ErrRefused
+		})
 		a.charge(t, a.Counter("", "u").WithCost(8))
 		time.Sleep(20 * time.Millisecond) // that charge is on its way, so the rest can't merge with it
 		for range 60 {

@@ -112,7 +112,9 @@ func (w *watch) noteRule(event core.RuleEvent) {
 		return
 	}
 	rule.refused.add(now, 1)
-	rule.refusals.note(refusal{hash: event.KeyHash, at: time.Now(), limit: event.Limit, ruleLimit: rule.Limit, cost: event.Cost})
+	rule.refusals.note(refusal{
+		hash: event.KeyHash, at: time.Now(), limit: event.Limit, ruleLimit: rule.Limit, cost: event.Cost,
+	})
 	rule.clients.Add(event.KeyHash, func() client { return rule.describe(event) })
 }
 

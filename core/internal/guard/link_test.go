@@ -29,9 +29,9 @@ type link struct {
 	fault   fault
 	// Under game.mu, for this round: whether an answer described each key, the
 	// most that one said was left, and whether a call failed.
-	told   [keys]bool
-	heard  [keys]int
-	failed bool
+	described [keys]bool
+	mostLeft  [keys]int
+	failed    bool
 	// With Overshoot an instance admits, hears and admits again within a round. These are
 	// the debits confirmed in it, and the most that they and what was left have come to.
 	debited, reach [keys]int
@@ -93,7 +93,7 @@ func (l *link) deliver(ctx context.Context, ops, answered []stores.Op) {
 		if key < 0 {
 			continue
 		}
-		l.told[key], l.heard[key] = true, max(l.heard[key], int(op.Result.Remaining))
+		l.described[key], l.mostLeft[key] = true, max(l.mostLeft[key], int(op.Result.Remaining))
 		if l.game.overshoot > 0 && op.Verb == stores.Debit {
 			l.debited[key] += int(op.Cost)
 		}

@@ -163,7 +163,8 @@ func play(t *testing.T, seed uint64, fault fault, overshoot int) []string {
 		g.operator = g.newLimiter(g.server, 0)
 		for i := range g.players {
 			link := newLink(g, fault)
-			g.players[i] = &player{Limiter: g.newLimiter(link, overshoot), link: link, allowance: [keys]int{quota, quota}}
+			limiter := g.newLimiter(link, overshoot)
+			g.players[i] = &player{Limiter: limiter, link: link, allowance: [keys]int{quota, quota}}
 		}
 		for key := range keys {
 			g.forget(key)
@@ -184,14 +185,16 @@ func play(t *testing.T, seed uint64, fault fault, overshoot int) []string {
 }
 
 func (g *game) newLimiter(store stores.Store, overshoot int) *core.Limiter {
-	return core.MustNew(core.Config{Name: "model", Store: store, Logger: slog.New(slog.DiscardHandler), Rules: []core.Rule{
+	rules := []core.Rule{
 		{Name: "quota", Limit: g.limit, Overshoot: overshoot}, {Name: "slots", Limit: core.Concurrent(slots)},
-	}})
+	}
+	return core.MustNew(core.Config{Name: "model", Store: store, Logger: slog.New(slog.DiscardHandler), Rules: rules})
 }
 
 func (g *game) check(ok bool, format string, args ...any) {
 	if !ok {
-		g.broken = append(g.broken, fmt.Sprintf("%v at %s: ", g.limit, time.Now().Format("04:05.000"))+fmt.Sprintf(format, args...))
+		where := fmt.Sprintf("%v at %s: ", g.limit, time.Now().Format("04:05.000"))
+		g.broken = append(g.broken, where+fmt.Sprintf(format, args...))
 	}
 }
 
@@ -264,7 +267,8 @@ func (g *game) charge(p *player, key, cost int) {
 	truth.ask(cost)
 	g.mu.Unlock()
 	var answered bool
-	decision, err := p.Charge(context.WithValue(context.Background(), answeredKey{}, &answered), counter(p.Limiter, "quota", key).WithCost(cost))
+	ctx := context.WithValue(context.Background(), answeredKey{}, &answered)
+	decision, err := p.Charge(ctx, counter(p.Limiter, "quota", key).WithCost(cost))
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -342,14 +346,15 @@ func (g *game) checkAllowances() {
 	defer g.mu.Unlock()
 	for i, p := range g.players {
 		for key := range keys {
-			heard := p.link.heard[key]
+			mostLeft := p.link.mostLeft[key]
 			most := max(p.allowance[key], p.link.reach[key]) + p.refunded[key]
-			g.check(p.alone[key] <= most, "promise 6: instance %d admitted %d of key %d by itself, and knew of %d left", i, p.alone[key], key, most)
-			p.allowance[key] = max(p.allowance[key]-p.alone[key]+p.refunded[key], heard+p.refunded[key])
-			if p.link.told[key] && !p.link.failed && p.Health().Unsent == 0 && len(p.Health().Down) == 0 {
-				p.allowance[key] = heard + p.refunded[key]
+			g.check(p.alone[key] <= most,
+				"promise 6: instance %d admitted %d of key %d by itself, and knew of %d left", i, p.alone[key], key, most)
+			p.allowance[key] = max(p.allowance[key]-p.alone[key]+p.refunded[key], mostLeft+p.refunded[key])
+			if p.link.described[key] && !p.link.failed && p.Health().Unsent == 0 && len(p.Health().Down) == 0 {
+				p.allowance[key] = mostLeft + p.refunded[key]
 			}
-			p.alone[key], p.refunded[key], p.link.heard[key], p.link.told[key] = 0, 0, 0, false
+			p.alone[key], p.refunded[key], p.link.mostLeft[key], p.link.described[key] = 0, 0, 0, false
 		}
 		p.link.failed, p.link.debited, p.link.reach = false, [keys]int{}, [keys]int{}
 	}
@@ -384,11 +389,13 @@ func (g *game) checkpoint() {
 	}
 	for key := range keys {
 		g.checkQuota(key)
-		g.check(slots-g.left("slots", key) <= g.keys[key].slots, "slots leak: key %d has %d held", key, g.keys[key].slots)
+		g.check(slots-g.left("slots", key) <= g.keys[key].slots,
+			"slots leak: key %d has %d held", key, g.keys[key].slots)
 	}
 	time.Sleep(9 * time.Second) // slots that a restart lost come back with their renewal
 	for key := range keys {
-		g.check(g.left("slots", key) == max(slots-g.keys[key].slots, 0), "promise 1: the store lacks slots of key %d", key)
+		g.check(g.left("slots", key) == max(slots-g.keys[key].slots, 0),
+			"promise 1: the store lacks slots of key %d", key)
 	}
 	for _, p := range g.players {
 		var confirmed []*held
@@ -432,7 +439,10 @@ func (g *game) rush() {
 	var callers sync.WaitGroup
 	for _, p := range g.players {
 		for range 1 + g.random.IntN(4) {
-			delay, pause, cost, refunds := g.upTo(3*time.Millisecond), g.upTo(time.Millisecond), 1+g.random.IntN(5)/3, g.random.IntN(3)
+			delay := g.upTo(3 * time.Millisecond)
+			pause := g.upTo(time.Millisecond)
+			cost := 1 + g.random.IntN(5)/3
+			refunds := g.random.IntN(3)
 			callers.Go(func() {
 				time.Sleep(delay)
 				for i := 0; i < 2*quota && charge(p.Limiter, cost, i < refunds); i++ {
@@ -490,15 +500,18 @@ func (g *game) checkQuota(key int) {
 		}
 	}
 	g.check(stored >= min(least, most), "promise 1: the store has %d of key %d, and %+v is true", stored, key, truth)
-	g.check(stored <= truth.used+truth.over, "promise 2: the store has %d of key %d, and %+v is true", stored, key, truth)
+	g.check(stored <= truth.used+truth.over,
+		"promise 2: the store has %d of key %d, and %+v is true", stored, key, truth)
 
 	left := max(quota-stored, 0)
 	for i, p := range g.players {
 		for _, cost := range []int{left + 1, left} {
 			decision, _ := p.Charge(context.Background(), counter(p.Limiter, "quota", key).WithCost(cost))
 			_ = decision.Refund()
-			g.check(!decision.Allowed || stored+cost <= quota || cost <= g.overshoot, "promise 1: instance %d admits %d on top of %d", i, cost, stored)
-			g.check(decision.Allowed || stored+cost > quota, "promise 2: instance %d refuses %d on top of %d", i, cost, stored)
+			g.check(!decision.Allowed || stored+cost <= quota || cost <= g.overshoot,
+				"promise 1: instance %d admits %d on top of %d", i, cost, stored)
+			g.check(decision.Allowed || stored+cost > quota,
+				"promise 2: instance %d refuses %d on top of %d", i, cost, stored)
 		}
 		// A charge that is refunded before it is sent brings no answer, and one of 0 always does.
 		_, _ = p.Charge(context.Background(), counter(p.Limiter, "quota", key).WithCost(0))
