@@ -22,7 +22,7 @@ linters:
     presets:
       - std-error-handling
     rules:
-      - path: core/(client|config|networks|queue|resolve|routes|ruleset)\.go # these errors begin with a field's name
+      - path: core/(resolve|rule)\.go # these errors begin with a field's name
         text: ST1005
 issues:
   max-issues-per-linter: 0
