@@ -27,7 +27,7 @@ func (rs *routes) changedPath(router chi.Routes, routed *chi.Context, r *http.Re
 		return rest
 	}
 	all, changers := rs.mounts.changersOf(router)
-	if rs.router != nil {
+	if rs.router != nil || routed.RoutePath == "" { // none of them has changed anything yet
 		changers = all
 	}
 	if len(changers) == 0 {
@@ -55,9 +55,11 @@ func findChangers(middlewares chi.Middlewares) (all, behindLimiter chi.Middlewar
 	for _, middleware := range middlewares {
 		switch name := nameOf(middleware); {
 		case name == nameOf(guard{}.wrap):
-			limited, behindLimiter = true, nil
+			limited = true
+			behindLimiter = nil
 		case slices.Contains(pathChangers, name):
-			if all = append(all, middleware); limited {
+			all = append(all, middleware)
+			if limited {
 				behindLimiter = append(behindLimiter, middleware)
 			}
 		}

@@ -47,8 +47,8 @@ func (l *Limiter) AdmitOrProblem(w http.ResponseWriter, req Request) (*Pass, *Pr
 	return newPass(w, req.HTTP(), &s.checks, &s.verdict), nil
 }
 
-// Allow charges 1 to every rule without Routes for the key given as text, or to
-// none. A refusal is no error: see the Decision's Allowed, which is false after an error too.
+// Allow charges 1 to every rule that names no route for the key given as text, or
+// to none. A refusal is no error: see the Decision's Allowed, which is false after an error too.
 // A [Global] rule ignores the key. For rules whose keys differ, use
 // [Limiter.Charge].
 func (l *Limiter) Allow(ctx context.Context, key ...string) (Decision, error) {
@@ -137,6 +137,9 @@ func (l *Limiter) waitFor(ctx context.Context, countersUnder func(*ruleSet) []Co
 // admit leaves the verdict on an HTTP request in s.
 func (s *scratch) admit(req *Request) {
 	ctx, cs, v := req.HTTP().Context(), &s.checks, &s.verdict
+	if req.HTTP().Method == "PRI" {
+		s.limiter.warnOfH2C()
+	}
 	undecided, err := s.prepareRequest(ctx, req)
 	switch {
 	case err != nil:
@@ -167,6 +170,7 @@ func (s *scratch) prepareRequest(ctx context.Context, req *Request) (undecided b
 	if err := rv.loadOverrides(ctx); err != nil {
 		return false, err
 	}
+	problem := rv.findRules(req)
 
 	// A body is read only once there is no other reason to refuse it.
 	if req.HTTP().ContentLength != 0 {
@@ -182,7 +186,10 @@ func (s *scratch) prepareRequest(ctx context.Context, req *Request) (undecided b
 		v.refuseBanned(set, ban)
 		return false, nil
 	}
-	if problem := rv.resolveRequest(cs, req); problem != nil {
+	if problem == nil {
+		problem = rv.resolveRequest(cs, req)
+	}
+	if problem != nil {
 		s.reject(ctx, req, problem)
 		return false, nil
 	}

@@ -82,7 +82,7 @@ func (set *ruleSet) counter(r *rule, texts []string, anonymous netip.Addr) Count
 	return c
 }
 
-// appendCounters appends key's counter under each rule without Routes. A shadow
+// appendCounters appends key's counter under each rule that names no route. A shadow
 // rule that can't take the key is left out.
 func (set *ruleSet) appendCounters(counters []Counter, key []string) []Counter {
 	if len(set.unrouted) == 0 {

@@ -52,7 +52,8 @@ func Query(name string) Key { return namedKey(keys.Query, name) }
 // Cookie counts by a cookie. Repeated values that differ get 400.
 func Cookie(name string) Key { return namedKey(keys.Cookie, name) }
 
-// Param counts by a path parameter, percent-decoded once.
+// Param counts by a path parameter, percent-decoded once. If its rule meets a request
+// by the path, that is the parameter of the rule's own pattern.
 func Param(name string) Key { return namedKey(keys.Param, name) }
 
 // Field counts by a value in the query or in a form, multipart or JSON body,
@@ -93,8 +94,9 @@ func Value(key any) Key {
 	return keyOf(keys.ValuePart(key))
 }
 
-// Route counts by the route's pattern, never the raw path. Unknown paths have no
-// pattern, so a client's requests to them share one count.
+// Route counts by the route's pattern, never the raw path. If its rule meets a request
+// by the path, that is the rule's own pattern, unless it is a catch-all. Other unknown
+// paths have no pattern, so a client's requests to them share one count.
 func Route() Key { return keyOf(keys.Part{Kind: keys.Route, Public: true}) }
 
 // Global counts all requests together.

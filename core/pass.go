@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/reply"
@@ -24,6 +26,8 @@ type Pass struct {
 	// users counts the handler and the connection that it hijacked. The last frees the slots.
 	users    atomic.Int32
 	released atomic.Bool
+	// isRPC says that a status of 200 may be a failure.
+	isRPC bool
 }
 
 // newPass returns nil if nothing is left to do around the handler, which is the usual case.
@@ -35,6 +39,7 @@ func newPass(w http.ResponseWriter, r *http.Request, cs *checks, v *verdict) *Pa
 	}
 	p := &Pass{original: r, request: r}
 	p.users.Store(1)
+	p.isRPC = cs.set.refundsByStatus && slices.ContainsFunc(r.Header["Content-Type"], isRPCType)
 	p.admission.begin(r.Context(), cs, v)
 	if attach {
 		p.decision = Decision{Allowed: true, Quotas: quotasOf(cs, v), admission: &p.admission}
@@ -44,6 +49,12 @@ func newPass(w http.ResponseWriter, r *http.Request, cs *checks, v *verdict) *Pa
 		p.headers = reply.Save(w.Header())
 	}
 	return p
+}
+
+// isRPCType reports whether a request of this type has its failures answered with 200.
+func isRPCType(contentType string) bool {
+	contentType = strings.ToLower(strings.TrimSpace(contentType))
+	return strings.HasPrefix(contentType, "application/grpc") || strings.HasPrefix(contentType, "application/connect+")
 }
 
 // Request returns the request to hand on in place of the original.
@@ -81,6 +92,9 @@ func (p *Pass) ReportPanic(sent int) {
 // Report gives the status that the client really gets. Call it once. If it is
 // never called, nothing is refunded.
 func (p *Pass) Report(status int) {
+	if p.isRPC && status == http.StatusOK {
+		return
+	}
 	if p.admission.holdsSlots.Load() {
 		p.status.Store(int32(status))
 		if !p.released.Load() {

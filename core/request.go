@@ -45,16 +45,23 @@ func (r Request) Route() string {
 	if route != "" || settings == nil {
 		return route
 	}
-	if _, visible := r.endpoint(); !visible {
+	if _, visible := findRoute(keys.Request(r)); !visible {
 		settings.RouteUnseen.Do(func() {
-			settings.Logger().Warn("throttle: Request.Route is empty, since " + routeUnseen)
+			settings.Logger().Warn("throttle: Request.Route is empty, since the limiter is mounted " +
+				"where it can't see the route; on Echo mount it with Use, not Pre, and otherwise inside the router " +
+				"or with no other middleware between them")
 		})
 	}
 	return ""
 }
 
-// Param returns a path parameter, percent-decoded once.
-func (r Request) Param(name string) string { return r.inner().Param(name) }
+// Param returns a path parameter, percent-decoded once. In the functions of a rule that
+// has met the request by its path, it is the parameter of the rule's own pattern, or ""
+// if the path leaves that in doubt.
+func (r Request) Param(name string) string {
+	value, _ := r.inner().Param(name)
+	return value
+}
 
 // Value returns what c.Get gives on Gin and Echo, or else what the request's
 // context holds.

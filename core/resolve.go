@@ -12,12 +12,16 @@ import (
 	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/overrides"
+	"github.com/throttle/throttle/core/internal/route"
 	"github.com/throttle/throttle/stores"
 )
 
 // A resolver turns one request, or one call's Counters, into checks. It charges nothing.
 type resolver struct {
 	set *ruleSet
+	// rules are those that the request meets, once findRules has run. Routed is room for them.
+	rules, routed []*rule
+	match         route.Match
 	// overrides is nil if there are none.
 	overrides *overrides.Snapshot
 	// overridesEnd is when the first of the overrides that were applied ends.
@@ -70,6 +74,30 @@ func (rv *resolver) skips(req *Request) bool {
 	return !exempt.IsEmpty() && rv.keys.Origin(req.inner()).IsIn(exempt)
 }
 
+// findRules works out which rules req meets. After a problem, those are the rules that name no route.
+func (rv *resolver) findRules(req *Request) *Problem {
+	if rv.set.routes == nil {
+		rv.rules = rv.set.rules
+		return nil
+	}
+	return rv.findRoutedRules(req)
+}
+
+func (rv *resolver) findRoutedRules(req *Request) *Problem {
+	endpoint, _ := findRoute(*req.inner())
+	indexes, err := rv.set.routes.Rules(endpoint, req.HTTP().URL, &rv.match)
+	rv.routed = rv.routed[:0]
+	for _, i := range indexes {
+		rv.routed = append(rv.routed, rv.set.rules[i])
+	}
+	rv.rules = rv.routed
+	req.inner().UseMatch(&rv.match)
+	if err != nil && rv.set.enforcesRoutes {
+		return newProblem(http.StatusBadRequest, "The path can be read in too many ways. Spell it plainly.")
+	}
+	return nil
+}
+
 // findBan returns the longest ban on req's network, or on its key under the rules
 // that pick returns true for, or nil.
 func (rv *resolver) findBan(req *Request, pick func(*rule) bool) *overrides.Entry {
@@ -83,7 +111,7 @@ func (rv *resolver) searchBans(req *Request, pick func(*rule) bool) (ban *overri
 	if rv.overrides.HasNetworks() {
 		ban = rv.overrides.NetworkBan(rv.client(req))
 	}
-	for _, r := range rv.set.rulesFor(req) {
+	for _, r := range rv.rules {
 		if !rv.overrides.HasRule(r.Name) || !pick(r) {
 			continue
 		}
@@ -106,6 +134,7 @@ func (rv *resolver) reading(r *rule) *reading {
 
 func (rv *resolver) readOverridable(r *rule, req *Request) reading {
 	found := reading{check: check{rule: r}, err: key.ErrSkipped}
+	req.inner().TurnTo(r.index)
 	if r.skips(req) {
 		return found
 	}
@@ -131,7 +160,7 @@ func findOverride(all *overrides.Snapshot, r *rule, subject key.Subject) (overri
 // resolveRequest makes a check for each rule that applies to req, once findBan has
 // looked under them all. It returns the answer to a request that a rule fails on.
 func (rv *resolver) resolveRequest(cs *checks, req *Request) *Problem {
-	for _, r := range rv.set.rulesFor(req) {
+	for _, r := range rv.rules {
 		limit, err := rv.resolveRule(cs.draft(r), req)
 		cost := 1
 		if err == nil && r.Cost != nil {
@@ -162,7 +191,7 @@ func failedRule(r *rule, err error) *Problem {
 // true for, slots aside. A rule that fails is left out.
 func (rv *resolver) resolveAddress(cs *checks, req *Request, pick func(*rule) bool, verb stores.Verb) {
 	cs.reset(rv.set)
-	for _, r := range rv.set.rulesFor(req) {
+	for _, r := range rv.rules {
 		if !pick(r) {
 			continue
 		}
@@ -180,6 +209,7 @@ func (rv *resolver) resolveAddress(cs *checks, req *Request, pick func(*rule) bo
 // it is read last, so that an unlimited caller needs none.
 func (rv *resolver) resolveRule(ch *check, req *Request) (limit Limit, err error) {
 	r, known := ch.rule, rv.reading(ch.rule)
+	req.inner().TurnTo(r.index)
 	switch {
 	case known == nil && r.skips(req), known != nil && errors.Is(known.err, key.ErrSkipped):
 		return limit, key.ErrSkipped
@@ -270,6 +300,7 @@ func (rv *resolver) fairKey(cs *checks, req *Request) uint64 {
 		return 0
 	}
 	by := check{rule: rv.set.fairBy}
+	req.inner().TurnTo(by.rule.index)
 	err := rv.readKey(&by, req)
 	if err == nil {
 		return by.subject.Hash()
@@ -286,5 +317,6 @@ func (ch *check) usualLimit(req *Request) (Limit, error) {
 	if req == nil {
 		return *ch.replaced, nil
 	}
+	req.inner().TurnTo(ch.rule.index)
 	return ch.rule.limitFor(req)
 }

@@ -1,158 +1,124 @@
 package core
 
 import (
+	"cmp"
 	"errors"
-	"net/http"
-	"slices"
+	"fmt"
 	"strings"
-	"sync/atomic"
 
+	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/route"
 	"github.com/throttle/throttle/core/internal/setting"
-	"github.com/throttle/throttle/internal/memo"
 )
 
-// mostKnownRoutes is far more than a router has. It bounds an adapter that gives
-// paths for routes.
-const mostKnownRoutes = 1 << 16
-
-// A routeTable finds the rules that a request meets. It works them out at a route's
-// first request, so that later ones cost a look-up, however many rules there are.
-type routeTable struct {
-	rules    []*rule
-	patterns [][]route.Pattern // of each rule
-	// blind is what a request meets if the limiter can't see its route.
-	blind []*rule
-	// checked has the routes that CheckRoutes was last given, if it was called.
-	checked atomic.Pointer[[]route.Route]
-
-	known [route.Syntaxes]memo.Map[[]methodRules] // by a route's path
-	size  atomic.Int64
+// An Endpoint is one of a router's routes. Each adapter has a function that lists them.
+type Endpoint struct {
+	// Method is "" for a route that takes every method.
+	Method string
+	// Path is the route's pattern, as the router spells it.
+	Path   string
+	Syntax RouteSyntax
 }
 
-// methodRules are the rules for one method on one route. The last of a list
-// stands for all methods that no pattern names.
-type methodRules struct {
-	method string
-	rules  []*rule
+// A RouteSyntax says how a router spells its patterns.
+type RouteSyntax = route.Syntax
+
+const (
+	// SyntaxCommon is that of [Rule].Routes, which takes in Chi's.
+	SyntaxCommon RouteSyntax = route.Common
+	// SyntaxColons is that of Gin and Echo, where any colon begins a parameter.
+	SyntaxColons RouteSyntax = route.Colons
+	// SyntaxServeMux is that of http.ServeMux, where a final slash is a catch-all.
+	SyntaxServeMux RouteSyntax = route.ServeMux
+)
+
+// A RouteFinder is a [Framework] that can tell more of a route than its pattern.
+// Only a limiter whose rules have Routes asks. Without it, the pattern is read in
+// [SyntaxCommon].
+type RouteFinder interface {
+	// FindRoute returns the request's method, the router's syntax, and the route that it
+	// picks, whose Path is "" if there is none. Visible is false if the limiter is
+	// mounted where that can't be known.
+	FindRoute(native any) (endpoint Endpoint, visible bool)
 }
 
-const otherMethod = "OTHER"
-
-// newRouteTable returns nil if no rule has Routes.
-func newRouteTable(set *ruleSet) (*routeTable, error) {
-	if len(set.unrouted) == len(set.rules) {
-		return nil, nil
+// findRoute returns a request's endpoint, which has no Path if the router has none to give.
+func findRoute(req key.Request) (_ route.Endpoint, visible bool) {
+	r := req.HTTP()
+	framework, native := req.Framework()
+	switch framework := framework.(type) {
+	case RouteFinder:
+		endpoint, visible := framework.FindRoute(native)
+		endpoint.Method = cmp.Or(endpoint.Method, r.Method)
+		return route.Endpoint(endpoint), visible
+	case nil:
+		path := r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):]
+		return route.Endpoint{Method: r.Method, Path: path, Syntax: SyntaxServeMux}, path != ""
+	default:
+		return route.Endpoint{Method: r.Method, Path: framework.Route(native)}, true
 	}
-	patterns, err := parseRoutes(set.Rules)
-	if err != nil {
-		return nil, err
-	}
-	var first *rule
-	for _, r := range set.rules {
-		if len(r.Routes) > 0 && (first == nil || first.Shadow && !r.Shadow) {
-			first = r
-		}
-	}
-	blind := append([]*rule{set.withoutRoute(first)}, set.unrouted...)
-	return &routeTable{rules: set.rules, patterns: patterns, blind: blind}, nil
 }
 
-func parseRoutes(rules []Rule) ([][]route.Pattern, error) {
-	patterns := make([][]route.Pattern, len(rules))
+func parseRoutes(rules []Rule) ([]route.Patterns, error) {
+	all := make([]route.Patterns, len(rules))
 	for i := range rules {
-		for j, text := range rules[i].Routes {
-			pattern, err := route.Parse(text)
-			if err != nil {
-				return nil, setting.InItem("Rules", i, setting.InItem("Routes", j, err))
+		patterns, wrong, err := route.ParseAll(rules[i].Routes)
+		if err != nil {
+			return nil, setting.InItem("Rules", i, setting.InItem("Routes", wrong, err))
+		}
+		all[i] = patterns
+	}
+	return all, nil
+}
+
+// CheckRoutes is [CheckRoutes] for the limiter's rules. Call it at start-up, once
+// the router has all its routes.
+func (l *Limiter) CheckRoutes(router []Endpoint) error {
+	return CheckRoutes(l.rules.Load().Rules, router)
+}
+
+// CheckRoutes returns an error with a line for each pattern in the rules' Routes
+// that matches none of the router's routes, and so is likely a slip. The line names
+// the nearest route. Append the routes that the router can't see, such as those behind
+// a proxy. Call it before [Limiter.Update], which knows no router.
+func CheckRoutes(rules []Rule, router []Endpoint) error {
+	patterns, err := parseRoutes(rules)
+	if err != nil {
+		return configError(err)
+	}
+	routes := make([]route.Route, len(router))
+	for i, endpoint := range router {
+		routes[i] = route.New(route.Endpoint(endpoint))
+	}
+	var faults []error
+	checked := map[string]bool{} // each of a rule's Networks repeats its Routes
+	for i := range rules {
+		for _, pattern := range patterns[i].All() {
+			if checked[pattern.String()] {
+				continue
 			}
-			patterns[i] = append(patterns[i], pattern)
-		}
-	}
-	return patterns, nil
-}
-
-const routeUnseen = "the limiter is mounted where it can't see the route; " +
-	"on Echo mount it with Use, not Pre, and otherwise inside the router or with no other middleware between them"
-
-var errRouteUnseen = errors.New("the rule has Routes, but " + routeUnseen)
-
-// withoutRoute stands in for r where its Routes can't be matched. It fails as a
-// rule does whose key can't be read: with a logged 500, or only the log for a shadow.
-func (set *ruleSet) withoutRoute(r *rule) *rule {
-	failing := KeyFunc(func(Request) (string, error) { return "", errRouteUnseen })
-	return set.newRule(Rule{Name: r.Name, Shadow: r.Shadow, Key: failing, Limit: Concurrent(0)})
-}
-
-// rulesFor returns the rules that req meets, in the Config's order.
-func (set *ruleSet) rulesFor(req *Request) []*rule {
-	if set.routes == nil {
-		return set.rules
-	}
-	return set.routedRules(req)
-}
-
-func (set *ruleSet) routedRules(req *Request) []*rule {
-	endpoint, visible := req.endpoint()
-	switch {
-	case !visible:
-		return set.routes.blind
-	case endpoint.Path == "":
-		return set.unrouted
-	}
-	list := set.lookUp(endpoint)
-	for i := range len(list) - 1 {
-		// A route for every method takes "post" too, and its handler may.
-		if strings.EqualFold(list[i].method, endpoint.Method) {
-			return list[i].rules
-		}
-	}
-	return list[len(list)-1].rules
-}
-
-func (set *ruleSet) lookUp(endpoint Endpoint) []methodRules {
-	t := set.routes
-	known := &t.known[endpoint.Syntax]
-	if list, ok := known.Load(endpoint.Path); ok {
-		return list
-	}
-	r := endpoint.route()
-	list := t.match(r)
-	if t.size.Add(1) > mostKnownRoutes {
-		return list
-	}
-	// It is no 500, since the limiter may rightly serve a second router too.
-	isNew := known.Add(strings.Clone(endpoint.Path), list)
-	if checked := t.checked.Load(); isNew && checked != nil && r.IsCatchAllOutside(*checked) {
-		set.logger().Error("throttle: the limiter sees a catch-all that CheckRoutes wasn't given, "+
-			"and Routes limit nothing inside it; mount the limiter directly around the inner router, "+
-			"or give CheckRoutes the routes of every router", "route", endpoint.Path)
-	}
-	return list
-}
-
-func (t *routeTable) match(r route.Route) (list []methodRules) {
-	var methods []string
-	for _, patterns := range t.patterns {
-		for _, pattern := range patterns {
-			if pattern.Method != "" && pattern.CoversPath(r) && !slices.Contains(methods, pattern.Method) {
-				methods = append(methods, pattern.Method)
+			checked[pattern.String()] = true
+			if err := pattern.Check(routes); err != nil {
+				faults = append(faults, fmt.Errorf("throttle: rule %q: %w", cmp.Or(rules[i].Name, "default"), err))
 			}
 		}
 	}
-	for _, r.Method = range append(methods, http.MethodHead, otherMethod) {
-		entry := methodRules{method: r.Method}
-		for i, patterns := range t.patterns {
-			if meets(patterns, r) {
-				entry.rules = append(entry.rules, t.rules[i])
-			}
-		}
-		list = append(list, entry)
-	}
-	return list
+	return errors.Join(faults...)
 }
 
-// meets reports whether a request for r meets a rule with these patterns.
-func meets(patterns []route.Pattern, r route.Route) bool {
-	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(p route.Pattern) bool { return p.Covers(r) })
+// RulesFor returns those of the rules that a request meets if the router places it at
+// endpoint, whatever their Skip says. An empty Path gives the rules that name no route,
+// and an empty Method those of all methods. A wrong pattern is an error.
+func RulesFor(rules []Rule, endpoint Endpoint) ([]Rule, error) {
+	patterns, err := parseRoutes(rules)
+	if err != nil {
+		return nil, configError(err)
+	}
+	var met []Rule
+	for i := range rules {
+		if patterns[i].Meet(route.Endpoint(endpoint)) {
+			met = append(met, rules[i])
+		}
+	}
+	return met, nil
 }

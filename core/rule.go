@@ -23,9 +23,10 @@ type Rule struct {
 	// the counter's name. Empty means "default".
 	Name string
 	// Routes lists the routes that the rule is for, such as "POST /login",
-	// "/items/{id}" or "/reports/*". They share its counter. None means every request.
-	// They are compared with the route that the router picked, never with the
-	// path. [Limiter.CheckRoutes] finds those that the router lacks.
+	// "/items/{id}" or "/reports/*". They share its counter. None means every request,
+	// and one that begins with "!" leaves routes out. They are compared with the route
+	// that the router picked, and also with the path where the router can't place a
+	// request. [Limiter.CheckRoutes] finds those that the router lacks.
 	Routes []string
 	// Key says who is counted. The zero Key is IP().
 	Key   Key
@@ -40,7 +41,8 @@ type Rule struct {
 	Cost func(Request) (int, error)
 	// RefundIf gives the charge back after the handler if it returns true for
 	// the status that the client gets. A panic counts as 500, unless it follows a
-	// hang-up in the middle of the answer.
+	// hang-up in the middle of the answer. It never sees the 200 of a gRPC call or a
+	// Connect stream, since those answer failures with 200 too.
 	RefundIf func(status int) bool
 	// Skip leaves this rule out of a request when it returns true.
 	Skip func(Request) bool

@@ -13,6 +13,7 @@ import (
 	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/overrides"
+	"github.com/throttle/throttle/core/internal/route"
 	"github.com/throttle/throttle/core/internal/setting"
 	"github.com/throttle/throttle/core/internal/storeinfo"
 	"github.com/throttle/throttle/internal/deadline"
@@ -29,9 +30,11 @@ type ruleSet struct {
 
 	rules  []*rule
 	byName map[string]*rule
-	// unrouted are the rules without Routes. If that is all of them, routes is nil.
+	// unrouted are the rules that name no route, though they may leave some out.
 	unrouted []*rule
-	routes   *routeTable
+	// routes is nil if no rule has Routes, and enforcesRoutes false if only shadows have.
+	routes         *route.Table
+	enforcesRoutes bool
 	// fairBy is Queue.FairBy, as a rule whose key can be read.
 	fairBy *rule
 
@@ -58,7 +61,8 @@ func newRuleSet(config Config) (*ruleSet, error) {
 	config.ProblemType = cmp.Or(config.ProblemType, typeQuotaExceeded)
 
 	set := &ruleSet{Config: config}
-	for _, step := range []func() error{set.validate, set.addNetworks, set.readClients, set.compileRules} {
+	steps := []func() error{set.validate, set.addNetworks, set.readClients, set.compileRules, set.compileRoutes}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, configError(err)
 		}
@@ -79,6 +83,7 @@ func (set *ruleSet) readClients() error {
 		Watch:        forwarding.NewWatch(proxies),
 		MaxBodyBytes: set.MaxBodyBytes,
 		Logger:       set.logger,
+		FindRoute:    findRoute,
 	}
 	exempt := make([]netip.Prefix, len(set.Exempt))
 	for i, text := range set.Exempt {
@@ -91,16 +96,13 @@ func (set *ruleSet) readClients() error {
 	return nil
 }
 
-func (set *ruleSet) compileRules() (err error) {
+func (set *ruleSet) compileRules() error {
 	set.byName = make(map[string]*rule, len(set.Rules))
 	for i, declared := range set.Rules {
 		r := set.newRule(declared)
 		r.index = i
 		set.rules = append(set.rules, r)
 		set.byName[r.Name] = r
-		if len(r.Routes) == 0 {
-			set.unrouted = append(set.unrouted, r)
-		}
 		if !r.hasKeyOutsideBody() && set.Queue.MaxWait == 0 && set.refusedClients == nil {
 			set.refusedClients = new(refusedClients)
 		}
@@ -110,18 +112,32 @@ func (set *ruleSet) compileRules() (err error) {
 	linkNetworks(set.rules)
 	if set.Queue.MaxWait > 0 {
 		set.fairBy = set.newRule(Rule{Name: "Queue.FairBy", Key: set.Queue.FairBy})
+		set.fairBy.index = len(set.rules) // no pattern is its own
 	}
-	set.routes, err = newRouteTable(set)
-	return err
+	return nil
+}
+
+func (set *ruleSet) compileRoutes() error {
+	patterns, err := parseRoutes(set.Rules)
+	if err != nil {
+		return err
+	}
+	for i, r := range set.rules {
+		if patterns[i].NameNone() {
+			set.unrouted = append(set.unrouted, r)
+		}
+		if len(r.Routes) > 0 && set.routes == nil {
+			set.routes = route.NewTable(patterns)
+		}
+		set.enforcesRoutes = set.enforcesRoutes || len(r.Routes) > 0 && !r.Shadow
+	}
+	return nil
 }
 
 // inherit takes over what the set before an update has learned from its requests.
 func (set *ruleSet) inherit(old *ruleSet) {
 	if reflect.DeepEqual(set.settings.Proxies, old.settings.Proxies) {
 		set.settings.Watch = old.settings.Watch
-	}
-	if set.routes != nil && old.routes != nil {
-		set.routes.checked.Store(old.routes.checked.Load())
 	}
 }
 

@@ -3,7 +3,8 @@
 //
 //	e.Use(echothrottle.Middleware(core.PerIP(60, time.Minute)))
 //
-// Mount it with Use. In Pre, Echo knows neither the route nor its parameters.
+// Mount it with Use. In Pre, Echo knows neither the route nor its parameters, so only a
+// rule's own Routes can give them.
 package echothrottle
 
 import (
@@ -18,10 +19,9 @@ import (
 
 // Middleware returns middleware that answers the requests that limiter refuses.
 func Middleware(limiter *core.Limiter) echo.MiddlewareFunc {
-	f := new(framework)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			pass, ok := limiter.Admit(c.Response(), core.NewRequest(c.Request(), f, c))
+			pass, ok := limiter.Admit(c.Response(), core.NewRequest(c.Request(), framework{}, c))
 			if !ok {
 				return nil
 			}
@@ -34,10 +34,9 @@ func Middleware(limiter *core.Limiter) echo.MiddlewareFunc {
 // handler. It sets the headers and returns an *echo.HTTPError that wraps the
 // *core.Problem.
 func MiddlewareWithErrors(limiter *core.Limiter) echo.MiddlewareFunc {
-	f := new(framework)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			pass, problem := limiter.AdmitOrProblem(c.Response(), core.NewRequest(c.Request(), f, c))
+			pass, problem := limiter.AdmitOrProblem(c.Response(), core.NewRequest(c.Request(), framework{}, c))
 			if problem != nil {
 				return echo.NewHTTPError(problem.Status, problem).SetInternal(problem)
 			}
@@ -74,16 +73,16 @@ func serve(c echo.Context, pass *core.Pass, next echo.HandlerFunc) (err error) {
 	return err
 }
 
-type framework struct{ served adapter.Served }
+type framework struct{}
 
-func (*framework) Route(c any) string { return c.(echo.Context).Path() }
+func (framework) Route(c any) string { return c.(echo.Context).Path() }
 
-func (*framework) Param(native any, name string) string {
+func (framework) Param(native any, name string) string {
 	c := native.(echo.Context)
 	return adapter.DecodeParam(c.Request(), c.Param(name))
 }
 
-func (*framework) Value(c, key any) any {
+func (framework) Value(c, key any) any {
 	if name, ok := key.(string); ok {
 		return c.(echo.Context).Get(name)
 	}

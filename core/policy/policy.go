@@ -96,9 +96,8 @@ type Policy struct {
 	file *file
 	// inUse has the limiters that the program has asked for. No others are made.
 	inUse map[string]*core.Limiter
-	// router is nil until CheckRoutes, which read it from endpoints.
-	router    []route.Route
-	endpoints []core.Endpoint
+	// router is nil until CheckRoutes.
+	router []route.Route
 }
 
 type status struct {
@@ -139,7 +138,6 @@ func (p *Policy) Limiter(name string) *core.Limiter {
 			panic(p.inFile(limiters.mistake("the program asks for %q; add it, or ask for %s", name, oneOf(limiters.members()))))
 		}
 		p.inUse[name] = core.MustNew(d.config)
-		p.showRouter(p.inUse[name])
 	}
 	return p.inUse[name]
 }

@@ -136,7 +136,6 @@ func (p *Policy) apply(f *file) (report []any, err error) {
 		if err := p.inUse[name].Update(d.config); err != nil {
 			return nil, p.inFile(err) // parse has made the same checks
 		}
-		p.showRouter(p.inUse[name])
 		fresh = append(fresh, afresh(p.file.limiter(name), d)...)
 	}
 	report = []any{"changed", changes(nil, "", p.file.root, f.root), "afresh", fresh}

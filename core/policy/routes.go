@@ -25,20 +25,9 @@ func (p *Policy) CheckRoutes(router []core.Endpoint) error {
 	defer p.mu.Unlock()
 	p.router = make([]route.Route, len(router))
 	for i, endpoint := range router {
-		p.router[i] = route.New(endpoint.Method, endpoint.Path, endpoint.Syntax)
-	}
-	p.endpoints = slices.Clone(router)
-	for _, limiter := range p.inUse {
-		p.showRouter(limiter)
+		p.router[i] = route.New(route.Endpoint(endpoint))
 	}
 	return p.checkRoutes(p.file)
-}
-
-// showRouter lets limiter notice a catch-all that hides the router. It needs p.mu.
-func (p *Policy) showRouter(limiter *core.Limiter) {
-	if p.router != nil {
-		_ = limiter.CheckRoutes(p.endpoints) // checkRoutes reports the same mistakes, with their lines
-	}
 }
 
 // checkRoutes needs p.mu.

@@ -20,18 +20,9 @@ func Routes(e *echo.Echo) []core.Endpoint {
 	return list
 }
 
-func (f *framework) FindRoute(native any) (core.Endpoint, bool) {
+func (framework) FindRoute(native any) (core.Endpoint, bool) {
 	c := native.(*echo.Context)
-	method, path := c.Request().Method, c.Path()
-	if path == "" { // in Pre, there is not even the route that stands for a 404
-		return core.Endpoint{}, c.RouteInfo().Name != ""
-	}
-	if !f.served.Has(method, path, func() bool { return hasHandler(c.RouteInfo()) }) {
-		return core.Endpoint{}, true
-	}
-	return core.Endpoint{Method: method, Path: path, Syntax: core.SyntaxColons}, true
-}
-
-func hasHandler(route echo.RouteInfo) bool {
-	return route.Method != echo.RouteNotFound && route.Name != echo.NotFoundRouteName && route.Name != echo.MethodNotAllowedRouteName
+	endpoint := core.Endpoint{Method: c.Request().Method, Path: c.Path(), Syntax: core.SyntaxColons}
+	// In Pre, there is not even the route that stands for a 404.
+	return endpoint, endpoint.Path != "" || c.RouteInfo().Name != ""
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/throttle/throttle/core/internal/forwarding"
+	"github.com/throttle/throttle/core/internal/route"
 )
 
 // DefaultMaxBodyBytes is the default of core's Config.MaxBodyBytes.
@@ -17,6 +18,9 @@ type Request struct {
 	framework Framework
 	native    any
 	settings  *Settings
+	// match is set if the limiter has rules with Routes, and rule is the one that reads the request.
+	match *route.Match
+	rule  int
 }
 
 // Framework is core.Framework.
@@ -32,6 +36,8 @@ type Settings struct {
 	Watch        *forwarding.Watch
 	MaxBodyBytes int64
 	Logger       func() *slog.Logger
+	// FindRoute asks the router, if the limiter is mounted where that is visible.
+	FindRoute func(Request) (_ route.Endpoint, visible bool)
 	// RouteUnseen logs that the limiter can't see the route.
 	RouteUnseen sync.Once
 }
@@ -44,7 +50,16 @@ func (r *Request) Init(request *http.Request, framework Framework, native any) {
 }
 
 // Use has the request read by a limiter's settings.
-func (r *Request) Use(settings *Settings) { r.settings = settings }
+func (r *Request) Use(settings *Settings) {
+	r.settings = settings
+	r.match = nil
+}
+
+// UseMatch has Route and Param keys go by the patterns that have met the request's path.
+func (r *Request) UseMatch(match *route.Match) { r.match = match }
+
+// TurnTo says which rule, by its index, reads the request from now on.
+func (r *Request) TurnTo(rule int) { r.rule = rule }
 
 // Settings returns nil until a limiter has taken the request.
 func (r *Request) Settings() *Settings { return r.settings }
@@ -71,12 +86,32 @@ func (r *Request) Route() string {
 	return r.framework.Route(r.native)
 }
 
-// Param returns a path parameter, or "".
-func (r *Request) Param(name string) string {
-	if r.framework == nil {
-		return r.http.PathValue(name)
+// countedRoute returns the pattern that has met the request's path, or else the router's route.
+func (r *Request) countedRoute() string {
+	if r.match != nil {
+		if route, ok := r.match.Route(r.rule); ok {
+			return route
+		}
 	}
-	return r.framework.Param(r.native, name)
+	return r.Route()
+}
+
+// Param returns a parameter of the pattern that has met the request's path, or else of
+// the router's route, or "".
+func (r *Request) Param(name string) (string, error) {
+	if r.match != nil {
+		value, ok, err := r.match.Param(r.rule, name)
+		if err != nil {
+			return "", badRequest("The path parameter %s can be read in more than one way. Spell the path plainly.", name)
+		}
+		if ok {
+			return value, nil
+		}
+	}
+	if r.framework == nil {
+		return r.http.PathValue(name), nil
+	}
+	return r.framework.Param(r.native, name), nil
 }
 
 // Value returns what the framework's context holds under key, or else the request's.

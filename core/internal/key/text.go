@@ -96,9 +96,9 @@ func (p *Part) values(req *Request) (first string, repeats []string, err error) 
 	case BasicAuth:
 		all, err = basicUsers(r)
 	case Param:
-		first = req.Param(p.Name)
+		first, err = req.Param(p.Name)
 	case Route:
-		first = req.Route()
+		first = req.countedRoute()
 	case Value:
 		first, err = ValueText(req.Value(p.contextKey))
 	case Func, Device:

@@ -10,33 +10,39 @@ import (
 )
 
 // Check returns an error that names the nearest route if the pattern covers none.
-func (p Pattern) Check(routes []Route) error {
+func (p *Pattern) Check(routes []Route) error {
 	if len(routes) == 0 {
 		return errors.New("the router has no routes; register them first")
 	}
-	asked := p
+	asked := *p
 	if p.Method == http.MethodHead { // many routers answer HEAD from a route for GET
 		asked.Method = http.MethodGet
 	}
 	if slices.ContainsFunc(routes, asked.Covers) {
 		return nil
 	}
-	for _, r := range routes {
-		if parent, wide := strings.CutSuffix(r.shape, catchAll); wide && parent != "" && strings.HasPrefix(p.shape, parent+"/") {
-			return fmt.Errorf("%q matches no route; the nearest is %q, and the router sees nothing inside the catch-all %q", p, p.nearest(routes), r.path)
+	err := fmt.Errorf("%q matches no route; the nearest is %q", p, p.nearest(routes))
+	var around *Route
+	for i, r := range routes {
+		if r.catchAll && strings.HasPrefix(p.fixed, r.fixed+"/") && (around == nil || len(r.fixed) > len(around.fixed)) {
+			around = &routes[i]
 		}
 	}
-	return fmt.Errorf("%q matches no route; the nearest is %q", p, p.nearest(routes))
+	if around == nil {
+		return err
+	}
+	return fmt.Errorf("%w; if it is right, add it to the list, since the router sees nothing inside the catch-all %q",
+		err, around.path)
 }
 
 // nearest goes by path first, then by method, and then by the alphabet, since
 // routers list their routes in any order.
-func (p Pattern) nearest(routes []Route) (nearest Route) {
+func (p *Pattern) nearest(routes []Route) (nearest Route) {
 	least := math.MaxInt
 	for _, r := range routes {
 		score := 0
-		if !p.CoversPath(r) {
-			score = 2 * distance(p.shape, r.shape)
+		if !p.coversPath(r) {
+			score = 2 * distance(p.Shape(), r.Shape())
 		}
 		if !p.coversMethod(r.Method) {
 			score++
