@@ -1,15 +1,13 @@
 package chithrottle_test
 
 import (
-	"log/slog"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/chithrottle"
 	"github.com/throttle/throttle/core"
@@ -52,7 +50,7 @@ func handlerSite(limiter *core.Limiter) (http.Handler, []core.Endpoint) {
 
 func TestRoutes(t *testing.T) {
 	for name, site := range map[string]adaptertest.Site{"Chi": chiSite, "around a ServeMux": muxSite, "in a ServeMux": handlerSite} {
-		t.Run(name, func(t *testing.T) { adaptertest.Routes(t, site) })
+		t.Run(name, func(t *testing.T) { adaptertest.Routes(t, site, name != "in a ServeMux") })
 	}
 }
 
@@ -64,7 +62,7 @@ func TestRoutesOfAHiddenRouter(t *testing.T) {
 	})
 }
 
-func TestACatchAllThatHidesTheRouterIsLogged(t *testing.T) {
+func TestARouterUnderACatchAllIsLimited(t *testing.T) {
 	inMux := func(h http.Handler) http.Handler {
 		mux := http.NewServeMux()
 		mux.Handle("/", h)
@@ -76,35 +74,59 @@ func TestACatchAllThatHidesTheRouterIsLogged(t *testing.T) {
 		return r
 	}
 	for name, c := range map[string]struct {
-		outer    wrapper
-		around   bool
-		warnings int
+		outer  wrapper
+		around bool
 	}{
-		"around a wrapped router in a ServeMux": {inMux, true, 1},
-		"in a router under Chi's catch-all":     {inChi, false, 1},
-		"in a router in a ServeMux":             {inMux, false, 0},
+		"around a wrapped router in a ServeMux": {inMux, true},
+		"in a router under Chi's catch-all":     {inChi, false},
+		"in a router in a ServeMux":             {inMux, false},
 	} {
-		var log strings.Builder
-		config := core.Config{
-			Logger: slog.New(slog.NewTextHandler(&log, nil)),
-			Rules:  []core.Rule{{Routes: []string{"/login"}, Limit: core.FixedWindow(9, time.Hour)}},
-		}
-		limiter, r := core.MustNew(config), chi.NewRouter()
+		limit, r := chithrottle.Middleware(closedLogin()), chi.NewRouter()
 		app := http.Handler(r)
-		if limit := chithrottle.Middleware(limiter); c.around {
+		if c.around {
 			app = limit(http.AllowQuerySemicolons(r))
 		} else {
 			r.Use(limit)
 		}
 		r.Get("/login", nothing)
-		r.Mount("/debug", http.HandlerFunc(nothing))
-		r.Route("/files", func(r chi.Router) { r.Get("/*", nothing) })
-		require.NoError(t, limiter.CheckRoutes(chithrottle.Routes(r)))
-		require.NoError(t, limiter.Update(config))
-		for _, target := range []string{"/login", "/debug", "/debug/", "/debug/a", "/files", "/files/a"} {
-			adaptertest.Get(c.outer(app), target)
+		r.Get("/notes", nothing)
+		assert.Equal(t, http.StatusTooManyRequests, adaptertest.Get(c.outer(app), "/login").Code, name)
+		assert.Equal(t, http.StatusOK, adaptertest.Get(c.outer(app), "/notes").Code, name)
+	}
+}
+
+func closedLogin() *core.Limiter {
+	return core.MustNew(core.Config{Rules: []core.Rule{{Routes: []string{"/login"}, Limit: core.FixedWindow(0, time.Hour)}}})
+}
+
+func TestAPathChangerBetweenTwoLimiters(t *testing.T) {
+	other := chithrottle.Middleware(core.PerIP(1000, time.Hour))
+	for target, change := range map[string]wrapper{"/login/": middleware.StripSlashes, "/login.json": middleware.URLFormat} {
+		for _, rival := range []string{"/*", "/{page}", "/{page}/"} {
+			r := chi.NewRouter()
+			r.Use(chithrottle.Middleware(closedLogin()), change, other)
+			r.HandleFunc("/login", nothing)
+			r.HandleFunc(rival, nothing)
+			for _, method := range []string{http.MethodGet, http.MethodPost} {
+				status := adaptertest.Send(r, method, target).Code
+				assert.Equal(t, http.StatusTooManyRequests, status, "%s %s beside %s", method, target, rival)
+			}
 		}
-		assert.Equal(t, c.warnings, strings.Count(log.String(), "sees a catch-all"), name)
+	}
+}
+
+func TestNoParameterStandsForACatchAllsPrefix(t *testing.T) {
+	r := chi.NewRouter()
+	r.Use(chithrottle.Middleware(core.MustNew(core.Config{Rules: []core.Rule{
+		{Routes: []string{"/{owner}/{repo}"}, Limit: core.FixedWindow(0, time.Hour)},
+	}})))
+	for _, pattern := range []string{"/{owner}/{repo}", "/static/*", "/users/{id}"} {
+		r.Get(pattern, nothing)
+	}
+	for target, status := range map[string]int{
+		"/static/app.js": 200, "/users/100%25": 200, "/ann/notes": 429, "/static/..%2Fann/notes": 429,
+	} {
+		assert.Equal(t, status, adaptertest.Get(r, target).Code, target)
 	}
 }
 

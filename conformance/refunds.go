@@ -125,6 +125,18 @@ var refundScenarios = []scenario{
 		finish()
 		a.get().passes("a refund takes effect at once, also if its client has gone")
 	}},
+	{name: "a 200 to an RPC call is never refunded", run: func(s *subject) {
+		succeeded := func(status int) bool { return status == http.StatusOK || status == http.StatusBadGateway }
+		fresh := func() *site { return s.global(rules(core.Rule{Limit: hourly(2), RefundIf: succeeded})) }
+		for _, contentType := range []string{
+			"application/grpc", "Application/GRPC+proto", "application/grpc-web-text", "application/connect+json",
+		} {
+			a, call := fresh(), post(contentType, "")
+			a.get(call, handledBy(answer(http.StatusBadGateway))).leaves(1, "a call is charged")
+			require.Equal(s, 2, a.passing(4, call), "%s: failures get 200 too, but other statuses are refunded", contentType)
+		}
+		require.Equal(s, 4, fresh().passing(4, post("application/json", "{}")), "other requests are refunded by their 200")
+	}},
 	{name: "logins in flight block nobody", run: func(s *subject) {
 		a := s.global(rules(core.Rule{
 			Limit: hourly(5), Block: core.Block{For: 2 * time.Hour, Max: 24 * time.Hour},

@@ -20,7 +20,7 @@ var routeScenarios = []scenario{
 	{name: "a rule's routes share its counter", run: routesShareACounter},
 	{name: "a route's method picks requests, and GET covers HEAD", run: routeMethods},
 	{name: "a catch-all covers whole segments", run: routeCatchAll},
-	{name: "an unknown path meets only rules without Routes", run: routeUnknown},
+	{name: "an unknown path meets the rules that name it, and those without Routes", run: routeUnknown},
 	{name: "the rules of a route are one decision", run: routesAreOneDecision},
 	{name: "Update swaps routed rules under traffic and keeps counts", run: routesUpdate},
 	{name: "a policy file is reloaded under traffic, whole or not at all", run: routesReload},
@@ -36,7 +36,7 @@ func routeSpellings(s *subject) {
 	for _, last := range []string{"{id}", ":key", "{n:[0-9]+}/", "{id}/{$}", "*", "{rest...}"} {
 		s.everywhere(rules(routed("r", 1, "/items/"+last, "/group/items/"+last, " get  /route/"+last)), func(a *site, prefix string) {
 			a.send(prefix+"7").passes("a limit admits n").leaves(0, "a parameter may be spelled "+last)
-			a.send(prefix + "%61").refused("Routes are matched against the route, never the raw path")
+			a.send(prefix + "%61").refused("no spelling of a path gets past its route")
 			a.get().passes(notItsRoute).showsNoQuota(notItsRoute)
 		})
 	}
@@ -69,10 +69,11 @@ func routeCatchAll(s *subject) {
 
 func routeUnknown(s *subject) {
 	a := s.global(rules(routed("routed", 0, "/group/*", "/items/*", "/unknown"), routed("all", 3)))
-	for i, target := range []string{"/unknown", "/group/unknown", "/group/items"} {
-		r := a.send(target).leaves(2-i, "an unknown path meets the rules without Routes")
-		require.Equal(s, http.StatusNotFound, r.status, r.explain("a request that no handler matches meets no rule with Routes"))
+	for _, target := range []string{"/unknown", "/group/unknown", "/group/items"} {
+		a.send(target).refused("a request that no handler matches meets the rules that name its path")
 	}
+	r := a.send("/other").leaves(2, "an unknown path meets the rules without Routes")
+	require.Equal(s, http.StatusNotFound, r.status, r.explain(notItsRoute))
 }
 
 func routesAreOneDecision(s *subject) {

@@ -24,7 +24,7 @@
 //
 // A request passes only if every rule has room, and is then charged to all of
 // them. A refused request costs nothing. [Rule.Routes] confines a rule to some
-// routes, such as "POST /login".
+// routes, such as "POST /login", or leaves some out, as "!GET /healthz" does.
 //
 // Start with a [SlidingWindow], which allows n requests in any span of a given
 // length. A [TokenBucket] allows a burst and then a steady rate, [CalendarMonth]

@@ -48,11 +48,15 @@ func TestNetworksKeepTheirRulesRoutes(t *testing.T) {
 }
 
 func TestRulesFor(t *testing.T) {
-	rules := []core.Rule{routedRule("get", "GET /a"), routedRule("all"), routedRule("post", "POST /a"), routedRule("routed", "/*")}
+	rules := []core.Rule{
+		routedRule("get", "GET /a"), routedRule("all"), routedRule("post", "POST /a"), routedRule("routed", "/*"),
+		routedRule("rest", "!GET /a"), routedRule("none", "GET /*", "!GET /a"),
+	}
 	for endpoint, want := range map[core.Endpoint][]string{
 		{Method: "head", Path: "/a"}: {"get", "all", "routed"},
-		{Path: "/a"}:                 {"get", "all", "post", "routed"},
-		{Method: "GET"}:              {"all"},
+		{Path: "/a"}:                 {"get", "all", "post", "routed", "rest"},
+		{Method: "GET"}:              {"all", "rest"},
+		{Method: "GET", Path: "/b"}:  {"all", "routed", "rest", "none"},
 	} {
 		met, err := core.RulesFor(rules, endpoint)
 		require.NoError(t, err)
@@ -76,6 +80,27 @@ func TestRoutesOnAPlainFramework(t *testing.T) {
 		return ok
 	}
 	assert.Equal(t, []bool{true, false, true}, []bool{passes("/items/:id"), passes("/items/:id"), passes("")})
+}
+
+func TestAnExclusionIsCheckedAndAllowChargesItsRule(t *testing.T) {
+	limiter := core.MustNew(core.Config{Rules: []core.Rule{routedRule("rest", "!GET /helthz")}})
+	assert.EqualError(t, limiter.CheckRoutes([]core.Endpoint{{Method: "GET", Path: "/healthz"}}),
+		`throttle: rule "rest": "!GET /helthz" matches no route; the nearest is "GET /healthz"`)
+	for _, want := range []bool{true, false} {
+		decision, err := limiter.Allow(t.Context(), "job")
+		require.NoError(t, err)
+		assert.Equal(t, want, decision.Allowed)
+	}
+}
+
+func TestALimiterAroundH2CSaysSoOnce(t *testing.T) {
+	a := newApp(core.Config{Rules: byUser(perHour(5))})
+	a.get("user=ann")
+	assert.Zero(t, a.logged("h2c"))
+	for range 2 {
+		a.serve(httptest.NewRequest("PRI", "*", nil))
+	}
+	assert.Equal(t, 1, a.logged("mount the limiter inside"))
 }
 
 func TestAllowChargesOnlyRulesWithoutRoutes(t *testing.T) {

@@ -28,7 +28,7 @@ func site(limiter *core.Limiter) (http.Handler, []core.Endpoint) {
 	return r, ginthrottle.Routes(r)
 }
 
-func TestRuleRoutes(t *testing.T) { adaptertest.Routes(t, site) }
+func TestRuleRoutes(t *testing.T) { adaptertest.Routes(t, site, true) }
 
 func TestAnEscapedColonIsNoParameter(t *testing.T) {
 	for _, c := range []struct{ route, pattern, target string }{

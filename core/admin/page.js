@@ -164,6 +164,17 @@ function traffic(requests) {
     el("div", {class: "row quiet axis"}, el("span", {}, `about ${Math.round(totals.length * state.step_seconds / 60)} minutes ago`), el("span", {class: "end"}, "now")));
 }
 
+// routesText words a rule's patterns, of which those that begin with "!" leave routes out.
+function routesText(patterns) {
+  const named = [], leftOut = [];
+  for (const pattern of patterns.map(text => text.trim())) {
+    if (pattern.startsWith("!")) leftOut.push(pattern.slice(1).trim());
+    else named.push(pattern);
+  }
+  const where = named.join(", ") || "every route";
+  return leftOut.length ? `${where} except ${leftOut.join(", ")}` : where;
+}
+
 function ruleSection(limiter, rule) {
   const id = ruleID(limiter.name, rule.name), clients = clientsOf(id, rule), shown = expanded.has(id) ? clients : clients.slice(0, shortList);
   const limits = rule.limits.map(limitWords).join("; ") + (rule.more_plans ? "; and more" : "");
@@ -172,7 +183,7 @@ function ruleSection(limiter, rule) {
     el("div", {class: "row"}, el("h3", {}, rule.name), rule.shadow && el("span", {class: "tag"}, "shadow: refuses nobody"),
       el("span", {class: "end"}, `${number(rule.allowed)} allowed · `, el("span", {class: rule.refused && !rule.shadow ? "bad" : ""}, `${number(rule.refused)} ${refused}`))),
     el("p", {class: "quiet"}, rule.key_parts.length ? `By ${rule.key_parts.map(partWords).join(" and ")}` : "All requests together", " · ",
-      rule.planned ? `plans seen: ${limits || "none yet"}` : limits, rule.routes && ` · on ${rule.routes.join(", ")}`),
+      rule.planned ? `plans seen: ${limits || "none yet"}` : limits, rule.routes && ` · on ${routesText(rule.routes)}`),
     shown.length && el("table", {},
       el("thead", {}, el("tr", {}, el("th", {}, holdsRows() ? "Heaviest clients (order held)" : "Heaviest clients"), el("th", {class: "count"}, rule.shadow ? "Over limit" : "Refused"),
         el("th", {class: "share"}, "Share"), el("td", {class: "act"}))),

@@ -24,7 +24,7 @@ func site(limiter *core.Limiter) (http.Handler, []core.Endpoint) {
 	return e, echo5.Routes(e)
 }
 
-func TestRoutes(t *testing.T) { adaptertest.Routes(t, site) }
+func TestRoutes(t *testing.T) { adaptertest.Routes(t, site, true) }
 
 func TestRoutesInPre(t *testing.T) {
 	adaptertest.Blind(t, func(limiter *core.Limiter) http.Handler {

@@ -44,7 +44,9 @@ func newOperator(t *testing.T, key core.Key, store stores.Store) *operator {
 	}})
 	o.limiter = core.MustNew(core.Config{
 		Name: "api", Store: store, StoreTimeout: 10 * time.Second, Observers: []core.Observer{page}, Logger: quiet,
-		Rules: []core.Rule{{Name: "client", Key: key, Limit: core.FixedWindow(1, time.Hour)}},
+		Rules: []core.Rule{
+			{Name: "client", Routes: []string{"!GET /healthz"}, Key: key, Limit: core.FixedWindow(1, time.Hour)},
+		},
 	})
 	mux := http.NewServeMux()
 	mux.Handle("/ops/limits", page)
@@ -87,7 +89,7 @@ func TestAdminFindsARefusedClientAndResetsIt(t *testing.T) {
 	const markup = `<script>document.title="taken"</script><img src=x onerror="document.title='taken'">`
 	o := newOperator(t, core.Public(core.Header("X-Key")), nil)
 	o.do(chromedp.Navigate(o.url))
-	o.awaitText("#limiters", "1 per hour")
+	o.awaitText("#limiters", "1 per hour · on every route except GET /healthz")
 	o.screenshot("admin-empty")
 
 	require.Equal(t, http.StatusTooManyRequests, o.send(30, markup))

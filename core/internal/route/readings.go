@@ -35,22 +35,17 @@ func mayLeadElsewhere(path string) bool {
 
 // isTidy is true only for a path that none of the steps changes.
 func isTidy(path string) bool {
-	start := 0 // of the segment
-	for i := range len(path) {
-		switch path[i] {
-		case '%', '\\', ';':
+	for _, mark := range [...]string{"%", `\`, ";", "//"} {
+		if strings.Contains(path, mark) {
 			return false
-		case '/':
-			if segment := path[start:i]; i > 0 && (segment == "" || isDots(segment)) {
-				return false
-			}
-			start = i + 1
 		}
 	}
-	return !isDots(path[start:])
+	if !strings.Contains(path, "/.") {
+		return true
+	}
+	path += "/"
+	return !strings.Contains(path, "/./") && !strings.Contains(path, "/../")
 }
-
-func isDots(segment string) bool { return segment == "." || segment == ".." }
 
 // steps are what proxies and services do to a path before they route it.
 var steps = [...]func(string) string{

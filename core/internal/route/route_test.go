@@ -1,6 +1,7 @@
 package route_test
 
 import (
+	"net/url"
 	"strings"
 	"testing"
 
@@ -10,10 +11,14 @@ import (
 	"github.com/throttle/throttle/core/internal/route"
 )
 
+func at(path string, syntax route.Syntax) route.Route {
+	return route.New(route.Endpoint{Method: "GET", Path: path, Syntax: syntax})
+}
+
 func TestCovers(t *testing.T) {
-	common := func(path string) route.Route { return route.New("GET", path, route.Common) }
-	colons := func(path string) route.Route { return route.New("GET", path, route.Colons) }
-	mux := func(path string) route.Route { return route.New("GET", path, route.ServeMux) }
+	common := func(path string) route.Route { return at(path, route.Common) }
+	colons := func(path string) route.Route { return at(path, route.Colons) }
+	mux := func(path string) route.Route { return at(path, route.ServeMux) }
 	for _, c := range []struct {
 		routes    []route.Route
 		do, doNot []string
@@ -66,9 +71,75 @@ func TestWrongPatterns(t *testing.T) {
 		"/a/*.png":                "put that last",
 		"/a/{rest...}/b":          "put that last",
 		"/a/{$}/b":                "put that last",
+		"/api/login*":             `as in "/api/login/*"`,
+		"/api/v{rest...}":         "whole segments",
+		"/api/*-export":           "put that last",
+		"/api/*2":                 "put that last",
+		"/api/***":                "put that last",
+		"!":                       "first slash",
+		"GET !/healthz":           "first slash",
+		"GET ! /healthz":          `"!" first`,
+		"!!/healthz":              "first slash",
 		strings.Repeat("/a", 600): "at most 1024",
 	} {
 		_, err := route.Parse(text)
 		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestAPathMeetsAPattern(t *testing.T) {
+	for _, c := range []struct {
+		pattern, path string
+		// route is what a Route key is on Gin, and id the parameter of that name.
+		route, id string
+	}{
+		{"/items/{id:[0-9]+}", "/Items/Seven/", "/items/:id", "Seven"},
+		{"/items/:id/", "/items/a%2Fb", "/items/:id/", "a/b"},
+		{"/v{id}/items", "/V2/items.json", "/v:id/items", "2"},
+		{"/jobs/{id}:stop", "/jobs/a:b:STOP", "/jobs/:id:stop", "a:b"},
+		{"/jobs/{id}:stop", "/jobs/7:stop.json", "/jobs/:id:stop", "7"},
+		{"/files/{id}.{type}", "/files/a.json", "/files/:id.:type", "a"},
+		{"/{from}to{id}", "/aTOb", "/:fromto:id", "b"},
+		{"/items/{id}", "/items/1.2", "/items/:id", "1.2"},
+		{"/items/{id}", "/items/7.anything", "/items/:id", "7"},
+		{"/items/{id}", "/items/a.b.JSON.xml", "/items/:id", "a.b"},
+		{"/items/{id}", "/items/.json", "/items/:id", ".json"},
+		{"/report.csv", "/report.csv.tar.gz", "/report.csv", ""},
+		{"/caf%C3%A9", "/CAF%C3%89", "/caf%C3%A9", ""},
+		{"/desk", "/de%C5%BF%E2%84%AA", "/desk", ""},
+		{"/{$}", "/", "/", ""},
+		{"/files/{id...}", "/files/a/b/", "", "a/b"},
+		{"/users/{id}/*", "/users/7", "", "7"},
+	} {
+		patterns, _, err := route.ParseAll([]string{c.pattern})
+		require.NoError(t, err)
+		u, err := url.ParseRequestURI(c.path)
+		require.NoError(t, err)
+		var m route.Match
+		rules, err := route.NewTable([]route.Patterns{patterns}).Rules(route.Endpoint{Method: "POST", Syntax: route.Colons}, u, &m)
+		require.NoError(t, err)
+		assert.Equal(t, []int{0}, rules, c)
+		counted, _ := m.Route(0)
+		id, _, err := m.Param(0, "id")
+		require.NoError(t, err, c)
+		assert.Equal(t, []string{c.route, c.id}, []string{counted, id}, c)
+	}
+}
+
+func TestTheNarrowestPatternNamesTheRoute(t *testing.T) {
+	patterns, _, err := route.ParseAll([]string{"/*", "/{a}/search", "/items/{id}", "/items/search", "/items/x{id}"})
+	require.NoError(t, err)
+	table := route.NewTable([]route.Patterns{patterns})
+	for path, want := range map[string]string{
+		"/items/search": "/items/search", "/items/%73earch": "/items/search", "/items/x1": "/items/x{id}",
+		"/items/1": "/items/{id}", "/users/search": "/{a}/search", "/users": "",
+	} {
+		u, err := url.ParseRequestURI(path)
+		require.NoError(t, err)
+		var m route.Match
+		_, err = table.Rules(route.Endpoint{Method: "GET", Syntax: route.ServeMux}, u, &m)
+		require.NoError(t, err)
+		counted, _ := m.Route(0)
+		assert.Equal(t, want, counted, path)
 	}
 }

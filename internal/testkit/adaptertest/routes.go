@@ -44,30 +44,38 @@ func met(h http.Handler, request string) (names []string) {
 	return names
 }
 
-// Routes checks which rules each request meets, and the list of routes.
-func Routes(t *testing.T, site Site) {
+// Routes checks which rules each request meets, and the list of routes. SeesUnserved says
+// that the limiter is mounted where a 404 or 405 passes through it.
+func Routes(t *testing.T, site Site, seesUnserved bool) {
 	limiter := core.MustNew(core.Config{Headers: core.HeadersIETF, Rules: named(
 		"/*", "/", "POST /login/", "/login", "GET /items/:key", "/files/{path...}", "/reports/*", "/reports/{$}",
 	)})
 	app, routes := site(limiter)
 	for range 2 { // the second time, from what was remembered
 		for request, want := range map[string][]string{
-			"GET /":                {"/*", "/"},
-			"POST /login":          {"/*", "POST /login/", "/login"},
-			"GET /items/7":         {"/*", "GET /items/:key"},
-			"GET /items/login":     {"/*", "GET /items/:key"},
-			"GET /files/a/b":       {"/*", "/files/{path...}"},
-			"GET /reports":         {"/*", "/reports/*", "/reports/{$}"},
-			"GET /reports/7/pdf":   {"/*", "/reports/*"},
-			"GET /reportsmith":     {"/*"},
-			"GET /unknown":         nil,
-			"GET /reports/7/nope":  nil,
-			"GET /login":           nil,
-			"POST /reports":        nil,
-			"POST /reports/7/pdf":  nil,
-			"MADEUP /items/7":      nil,
-			"OPTIONS /reportsmith": nil,
+			"GET /":              {"/*", "/"},
+			"POST /login":        {"/*", "POST /login/", "/login"},
+			"GET /items/7":       {"/*", "GET /items/:key"},
+			"GET /items/login":   {"/*", "GET /items/:key"},
+			"GET /files/a/b":     {"/*", "/files/{path...}"},
+			"GET /reports":       {"/*", "/reports/*", "/reports/{$}"},
+			"GET /reports/7/pdf": {"/*", "/reports/*"},
+			"GET /reportsmith":   {"/*"},
 		} {
+			assert.Equal(t, want, met(app, request), request)
+		}
+		for request, want := range map[string][]string{
+			"GET /unknown":         {"/*"},
+			"GET /reports/7/nope":  {"/*", "/reports/*"},
+			"GET /login":           {"/*", "/login"},
+			"POST /reports":        {"/*", "/reports/*", "/reports/{$}"},
+			"POST /reports/7/pdf":  {"/*", "/reports/*"},
+			"MADEUP /items/7":      {"/*"},
+			"OPTIONS /reportsmith": {"/*"},
+		} {
+			if !seesUnserved {
+				want = nil
+			}
 			assert.Equal(t, want, met(app, request), request)
 		}
 	}
@@ -97,16 +105,14 @@ func RoutedAllocations(t *testing.T, site Site, target string, most float64) {
 
 // Blind checks a limiter that is mounted where it can't see the route /notes.
 func Blind(t *testing.T, build func(*core.Limiter) http.Handler) {
-	plain := core.Rule{Limit: core.FixedWindow(9, time.Hour)}
-	shadow := core.Rule{Name: "shadow", Routes: []string{"/notes"}, Limit: plain.Limit, Shadow: true}
-	for status, rules := range map[int][]core.Rule{
-		http.StatusInternalServerError: append([]core.Rule{plain, shadow}, named("/notes")...),
-		http.StatusOK:                  {plain, shadow},
-	} {
-		var log strings.Builder
-		app := build(core.MustNew(core.Config{Rules: rules, Logger: slog.New(slog.NewTextHandler(&log, nil))}))
-		assert.Equal(t, status, Get(app, "/notes").Code)
-		assert.Contains(t, log.String(), "mounted where it can't see the route")
-	}
-	assert.Equal(t, http.StatusOK, Get(build(core.MustNew(core.Config{Rules: []core.Rule{plain}})), "/notes").Code)
+	var log strings.Builder
+	app := build(core.MustNew(core.Config{
+		Logger: slog.New(slog.NewTextHandler(&log, nil)),
+		Skip:   func(r core.Request) bool { return r.Route() == "/healthz" },
+		Rules:  []core.Rule{{Routes: []string{"/notes"}, Key: core.Route(), Limit: core.FixedWindow(1, time.Hour)}},
+	}))
+	assert.Equal(t, http.StatusOK, Get(app, "/notes").Code)
+	assert.Equal(t, http.StatusTooManyRequests, Get(app, "/notes").Code, "the path decides")
+	assert.Equal(t, 1, strings.Count(log.String(), "\n"), log.String())
+	assert.Contains(t, log.String(), "Request.Route is empty, since the limiter is mounted where it can't see the route")
 }

@@ -3,6 +3,8 @@ package bench
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/throttle/throttle/chithrottle"
@@ -72,5 +74,35 @@ func BenchmarkNewWith500RoutedRules(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		core.MustNew(config)
+	}
+}
+
+// BenchmarkPaths times requests under a mux's catch-all, with 5,000 rules.
+func BenchmarkPaths(b *testing.B) {
+	rules := routedRules(5000)
+	for i := range rules {
+		rules[i].Key = core.Param("id")
+		rules[i].Routes = []string{fmt.Sprintf("POST /resource%d/{id}", i)}
+	}
+	limit := chithrottle.Middleware(core.MustNew(core.Config{Rules: rules}))
+	for _, c := range []struct{ name, target string }{
+		{"tidy", "/resource4321/7"},
+		{"no rule's", "/static/app.js"},
+		{"untidy", "/x/..%2FResource4321//%37.json"},
+		{"1 MB in one segment", "/resource4321/" + strings.Repeat("a.", 500_000)},
+		{"1 MB of segments", strings.Repeat("/a", 500_000)},
+		{"1 MB of escapes", "/" + strings.Repeat("%2525", 200_000)},
+		{"most readings", "/resource1/a;b/%252e%252e//%255C/..;/%25252F./%253B/%2525252e"},
+		{"most readings of 2 KB", strings.Repeat("/a;b/%252e%252e//%255C", 100)},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			handler, caller := limit(http.HandlerFunc(ok)), newCaller()
+			caller.request = httptest.NewRequest(http.MethodPost, c.target, nil)
+			caller.request.Pattern = "/"
+			b.ReportAllocs()
+			for b.Loop() {
+				caller.send(handler, "10.0.0.1:4000")
+			}
+		})
 	}
 }
