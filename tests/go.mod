@@ -25,12 +25,14 @@ require (
 )
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/bytedance/sonic v1.14.0 // indirect
 	github.com/bytedance/sonic/loader v0.3.0 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/chromedp/cdproto v0.160.1
 	github.com/chromedp/chromedp v0.24.0
 	github.com/cloudwego/base64x v0.1.6 // indirect
+	github.com/danielgtaylor/huma/v2 v2.35.0
 	github.com/felixge/httpsnoop v1.1.0 // indirect
 	github.com/gabriel-vasile/mimetype v1.4.8 // indirect
 	github.com/gin-contrib/sse v1.1.0 // indirect
@@ -65,13 +67,22 @@ require (
 	golang.org/x/arch v0.20.0 // indirect
 	golang.org/x/crypto v0.53.0 // indirect
 	golang.org/x/mod v0.37.0 // indirect
-	golang.org/x/net v0.56.0 // indirect
+	golang.org/x/net v0.56.0
 	golang.org/x/sync v0.21.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.39.0 // indirect
 	golang.org/x/tools v0.47.0 // indirect
-	google.golang.org/protobuf v1.36.11 // indirect
+	google.golang.org/protobuf v1.36.11
 	pgregory.net/rapid v1.1.0
 )
 
 replace github.com/throttle/throttle => ..
+
+// Huma asks for these for its Gin and Echo adapters, which no test builds. They would
+// replace the oldest versions that throttle supports.
+exclude (
+	github.com/gabriel-vasile/mimetype v1.4.9
+	github.com/goccy/go-json v0.10.5
+	github.com/labstack/echo/v4 v4.13.3
+	github.com/mattn/go-colorable v0.1.14
+)

@@ -27,6 +27,7 @@ var imports = strings.Fields(`
 	./stores ./stores/kvstore ./stores/memcachestore ./stores/memstore ./stores/pgstore ./stores/redisstore ./stores/storetest
 	github.com/bradfitz/gomemcache/memcache github.com/gin-gonic/gin github.com/go-chi/chi/v5 github.com/labstack/echo/v4
 	github.com/prometheus/client_golang/prometheus github.com/prometheus/client_golang/prometheus/promhttp
+	connectrpc.com/connect github.com/danielgtaylor/huma/v2 github.com/danielgtaylor/huma/v2/adapters/humago
 	github.com/alicebob/miniredis/v2 github.com/redis/go-redis/v9 github.com/stretchr/testify/require`)
 
 // scope is what a snippet may use without declaring it.
