@@ -51,7 +51,8 @@ func (s *scanner) span(characters string) string {
 
 // wants returns the error for text that doesn't go on as it should.
 func (s *scanner) wants(wanted string) error {
-	if s.skipSpace(); s.rest == "" {
+	s.skipSpace()
+	if s.rest == "" {
 		return fmt.Errorf("it ends too soon; write %s", wanted)
 	}
 	return fmt.Errorf("in place of %q, write %s", s.rest, wanted)

@@ -1,6 +1,7 @@
 package stores
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -44,12 +45,15 @@ func (l *Limit) UnmarshalText(text []byte) error {
 // lists the forms.
 func ParseLimit(text string) (Limit, error) {
 	if len(text) > longestLimitText {
-		return Limit{}, fmt.Errorf(`a limit's text has %d bytes; use at most %d, as in "600/minute"`, len(text), longestLimitText)
+		return Limit{}, fmt.Errorf(`a limit's text has %d bytes; use at most %d, as in "600/minute"`,
+			len(text), longestLimitText)
 	}
 	s := scanner{rest: text}
 	l, err := s.limit()
-	if s.skipSpace(); err == nil && s.rest != "" {
-		err = s.wants(`nothing more; only "burst 20" or "fixed" may follow a period, and a zone goes with "calendar", as in "1000/calendar day UTC"`)
+	s.skipSpace()
+	if err == nil && s.rest != "" {
+		err = s.wants(`nothing more; only "burst 20" or "fixed" may follow a period, ` +
+			`and a zone goes with "calendar", as in "1000/calendar day UTC"`)
 	}
 	if err == nil {
 		err = l.Validate()
@@ -64,7 +68,8 @@ func (s *scanner) limit() (Limit, error) {
 	if s.take("unlimited") {
 		return Unlimited(), nil
 	}
-	n, err := s.count(`a whole number, as in "600/minute", or "unlimited"`)
+	n, err := s.count(`a whole number in digits, as in "600/minute", or "unlimited"; ` +
+		`for a fraction, use a longer period, such as "30/minute" for half a request a second`)
 	if err != nil {
 		return Limit{}, err
 	}
@@ -97,13 +102,18 @@ func (s *scanner) limit() (Limit, error) {
 // count reads a whole number, whose thousands may be set off by "," or "_".
 func (s *scanner) count(wanted string) (int, error) {
 	before := *s
-	groups := strings.Split(strings.ReplaceAll(strings.TrimRight(s.span("0123456789,_."), ","), "_", ","), ",")
+	number := strings.TrimRight(s.span("0123456789,_."), ",")
+	if number != "" && s.takeMoreOfNumber() {
+		return 0, before.wants(`the whole number in digits alone, such as "10000"`)
+	}
+	groups := strings.Split(strings.ReplaceAll(number, "_", ","), ",")
 	n, err := strconv.Atoi(strings.Join(groups, ""))
 	if errors.Is(err, strconv.ErrRange) {
 		return 0, before.wants(fmt.Sprintf(`a number up to %d, or "unlimited"`, MaxCount))
 	}
 	for _, group := range groups[1:] {
-		if len(group) != 3 || len(groups[0]) > 3 || strings.TrimLeft(groups[0], "0") == "" { // it may be a decimal comma
+		mayBeDecimal := len(group) != 3 || len(groups[0]) > 3 || strings.TrimLeft(groups[0], "0") == ""
+		if mayBeDecimal {
 			err = strconv.ErrSyntax
 		}
 	}
@@ -111,6 +121,12 @@ func (s *scanner) count(wanted string) (int, error) {
 		return 0, before.wants(wanted)
 	}
 	return n, nil
+}
+
+// takeMoreOfNumber reads what follows the first digits of "10k", "1 million", "1e6", "10 000" or "10'000".
+func (s *scanner) takeMoreOfNumber() bool {
+	return s.take("k", "m", "b", "g", "mio", "bn", "thousand", "million", "billion", "e", "'", "’") ||
+		s.span("0123456789") != ""
 }
 
 var periodUnits = []struct {
@@ -128,31 +144,38 @@ var periodUnits = []struct {
 // period reads "minute", "5 minutes", "1.5s" or "1h30m". Only a smaller unit may
 // follow another, and only after a number, or "5/s, 100m" would be one period.
 func (s *scanner) period() (time.Duration, error) {
-	const wanted = `a period such as "minute", "90s" or "12 hours", in ms, seconds, minutes, hours, days or weeks`
+	const wanted = `a period such as "minute", "90s" or "12 hours", ` +
+		`in ms, seconds, minutes, hours, days or weeks`
 	var total big.Rat
-	for number, below := s.span("0123456789."), MaxPeriod; ; {
-		amount, ok := big.NewRat(1, 1), true
-		if number != "" {
-			amount, ok = amount.SetString(number)
-		}
+	number := s.span("0123456789.")
+	below := MaxPeriod
+	for {
+		amount, ok := new(big.Rat).SetString(cmp.Or(number, "1"))
 		if !ok {
 			return 0, fmt.Errorf("%q is no number; write %s", number, wanted)
 		}
 		if s.take("month", "months", "mo", "year", "years", "y") {
-			return 0, errors.New(`months and years differ in length; write "1000/calendar month UTC", "1000/billing month day 15 UTC" or "1000/30 days"`)
+			return 0, errors.New(`months and years differ in length; ` +
+				`write "1000/calendar month UTC", "1000/billing month day 15 UTC" or "1000/30 days"`)
+		}
+		if below == MaxPeriod && s.isAtLoneM() {
+			return 0, errors.New(`"M" may be a minute or a month; write "1000/minute" or "1000/calendar month UTC"`)
 		}
 		unit := s.unit()
 		if unit == 0 {
 			return 0, s.wants(wanted)
 		}
 		if unit >= below {
-			return 0, errors.New(`it has a second period; write one, such as "1h30m", and give each limit a rule of its own`)
+			return 0, errors.New(`it has a second period; write one, such as "1h30m", ` +
+				`and give each limit a rule of its own`)
 		}
-		if below = unit; number == "" {
+		below = unit
+		if number == "" {
 			below = 0
 		}
 		total.Add(&total, amount.Mul(amount, big.NewRat(int64(unit), 1)))
-		if number = s.span("0123456789."); number == "" {
+		number = s.span("0123456789.")
+		if number == "" {
 			break
 		}
 	}
@@ -160,6 +183,12 @@ func (s *scanner) period() (time.Duration, error) {
 		return 0, errors.New("the period is too long; use a millisecond to ten years")
 	}
 	return time.Duration(new(big.Int).Quo(total.Num(), total.Denom()).Int64()), nil
+}
+
+func (s *scanner) isAtLoneM() bool {
+	s.skipSpace()
+	ahead := *s
+	return strings.HasPrefix(s.rest, "M") && ahead.take("m")
 }
 
 func (s *scanner) unit() time.Duration {
@@ -198,8 +227,10 @@ func (s *scanner) billingMonth(n int) (Limit, error) {
 	}
 	var clock time.Duration
 	if s.take("at") {
-		before, ok := *s, false
-		if clock, ok = parseClock(s.span("0123456789:")); !ok {
+		before = *s
+		var ok bool
+		clock, ok = parseClock(s.span("0123456789:"))
+		if !ok {
 			return Limit{}, before.wants(`a time from 00:00 to 23:59:59`)
 		}
 	}
@@ -254,7 +285,8 @@ func (s *scanner) zone() (string, error) {
 	previous := '/'
 	capitalized := strings.Map(func(r rune) rune {
 		startsWord := !unicode.IsLetter(previous)
-		if previous = r; startsWord {
+		previous = r
+		if startsWord {
 			return unicode.ToUpper(r)
 		}
 		return unicode.ToLower(r)

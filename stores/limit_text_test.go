@@ -41,7 +41,11 @@ func TestParseLimit(t *testing.T) {
 		stores.BillingMonth(9, time.Date(2026, 1, 2, 0, 0, 0, 0, time.FixedZone("", -19800))): {"9/billing month day 2 UTC-05:30", "9/billing month day 2 -05:30"},
 	} {
 		for _, text := range texts {
-			for _, text := range []string{text, strings.ToUpper(text), strings.ToLower(text)} {
+			upper := strings.ToUpper(text)
+			if strings.HasSuffix(upper, "M") && !strings.Contains(upper, "H") {
+				upper += "IN" // a lone M may be a month
+			}
+			for _, text := range []string{text, upper, strings.ToLower(text)} {
 				got, err := stores.ParseLimit(text)
 				require.NoError(t, err)
 				assert.True(t, want == got, "%q gave %v", text, got)
@@ -57,7 +61,14 @@ func TestParseLimitSaysWhatToWrite(t *testing.T) {
 		"-1/s":                             "a whole number",
 		"1.5/s":                            "a whole number",
 		"1,5/s":                            "a whole number",
-		"10k/s":                            `in place of "k/s"`,
+		"10k/s":                            `in place of "10k/s", write the whole number in digits`,
+		"1.5K/s":                           "digits alone",
+		"1M/day":                           "digits alone",
+		"2 million per day":                "digits alone",
+		"1e6/day":                          "digits alone",
+		"10 000/day":                       "digits alone",
+		"5/s burst 1k":                     "digits alone",
+		"0.5/second":                       `a longer period, such as "30/minute"`,
 		"99999999999999999999/s":           "a number up to",
 		"5/":                               "ends too soon",
 		"5/60":                             "a period such as",
@@ -122,6 +133,9 @@ func TestTextWithTwoReadingsIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"0,500/second":             "a whole number",
 		"1234,567/second":          "a whole number",
+		"1000/1M":                  "a minute or a month",
+		"1000 per M":               "a minute or a month",
+		"1000/3 M burst 5":         "a minute or a month",
 		"5/s, 100m":                "a second period",
 		"5/1m 15m":                 "a second period",
 		"100/hour 10m":             "a second period",
