@@ -97,7 +97,7 @@ var scenarios = slices.Concat(
 	basicScenarios, headerScenarios, addressScenarios, keyScenarios, bodyScenarios,
 	costScenarios, refundScenarios, guardScenarios, socketScenarios,
 	unreadableScenarios, routeScenarios, waitScenarios, loginScenarios, overrideScenarios,
-	accessLogScenarios, pathScenarios,
+	accessLogScenarios, policyScenarios, pathScenarios,
 )
 
 // run doesn't use t.Parallel, which would let only as many scenarios wait at

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -90,11 +91,16 @@ func afresh(before, after *definition) (names []string) {
 	}
 	for i := range after.rules {
 		now := &after.rules[i]
-		old, name := earlier[now.Name], after.config.Name+"."+now.Name
-		switch {
-		case old == nil || !key.Key(old.Key).CountsLike(key.Key(now.Key)):
+		old := earlier[now.Name]
+		name := after.config.Name + "." + now.Name
+		if old == nil || !key.Key(old.Key).CountsLike(key.Key(now.Key)) {
 			names = append(names, name)
 			continue
+		}
+		for _, values := range respelled(old, now) {
+			names = append(names, name+" ("+values+")")
+		}
+		switch {
 		case old.LimitFunc != nil || now.LimitFunc != nil:
 			if fmt.Sprint(old.node.child("limit_func")) != fmt.Sprint(now.node.child("limit_func")) {
 				names = append(names, name+" (where limit_func changes the period or algorithm)")
@@ -112,6 +118,33 @@ func afresh(before, after *definition) (names []string) {
 		}
 	}
 	return names
+}
+
+// respelled describes the values that two versions of a rule count under different spellings.
+func respelled(before, after *rule) (values []string) {
+	old, now := before.spellings(), after.spellings()
+	all := maps.Clone(old)
+	maps.Copy(all, now)
+	for _, folded := range slices.Sorted(maps.Keys(all)) {
+		switch {
+		case old[folded] == "" || now[folded] == "":
+			values = append(values, "other spellings of "+all[folded])
+		case old[folded] != now[folded]:
+			values = append(values, "value "+now[folded])
+		}
+	}
+	return values
+}
+
+// spellings returns the values that the rule counts under the file's spelling, by their lower case.
+func (r *rule) spellings() map[string]string {
+	spellings := map[string]string{}
+	for _, c := range r.choicesInKey() {
+		for _, v := range c.values {
+			spellings[strings.ToLower(v.name)] = v.name
+		}
+	}
+	return spellings
 }
 
 func startsAfresh(before, after core.Limit) bool {

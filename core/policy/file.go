@@ -1,14 +1,14 @@
 package policy
 
 import (
-	"errors"
-	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/setting"
+	"github.com/throttle/throttle/stores"
 )
 
 const (
@@ -31,7 +31,9 @@ type definition struct {
 	config core.Config
 	// rules has the source of each of the config's.
 	rules []rule
-	node  *node
+	// skip is the source of the config's Skip.
+	skip conditions
+	node *node
 }
 
 // limiter returns nil if the file has none of that name.
@@ -53,10 +55,16 @@ type loader struct {
 	rules            int
 }
 
-var endMark = regexp.MustCompile(`(?m)^\.\.\.(\s|$)`)
+func isEndMark(line []rune) bool {
+	return strings.TrimRightFunc(string(line[:min(len(line), len("... "))]), unicode.IsSpace) == "..."
+}
 
 func parse(data []byte, options *Options) (*file, error) {
-	root, err := parseTree(data)
+	source, err := newSource(data)
+	if err != nil {
+		return nil, err
+	}
+	root, err := source.tree()
 	if err != nil {
 		return nil, err
 	}
@@ -75,9 +83,15 @@ func parse(data []byte, options *Options) (*file, error) {
 		return nil, limiters.mistake(`it needs limiters by name, such as "api:" with "rules:" under it`)
 	}
 	if len(limiters.children) > maxLimiters {
-		return nil, limiters.mistake(`there are over %d; give one limiter many rules, each with its "routes"`, maxLimiters)
+		return nil, limiters.mistake(`there are over %d; give one limiter many rules, each with its "routes"`,
+			maxLimiters)
 	}
-	f := &file{root: root, ended: endMark.Match(data)}
+	for _, n := range limiters.children { // a field that has slipped out of a limiter would first be missed there
+		if n.kind != yaml.MappingNode {
+			return nil, n.mistake(`a limiter needs "rules:" or "preset:" under it; add that, or mend the indentation`)
+		}
+	}
+	f := &file{root: root, ended: slices.ContainsFunc(source.lines, isEndMark)}
 	for _, n := range limiters.children {
 		d, err := l.readLimiter(n)
 		if err != nil {
@@ -89,10 +103,15 @@ func parse(data []byte, options *Options) (*file, error) {
 }
 
 var (
-	outages = map[string]core.Outage{"fall_back": core.OutageFallBack, "refuse": core.OutageRefuse, "admit": core.OutageAdmit}
-	headers = map[string]core.Headers{
-		"x_ratelimit": core.HeadersXRateLimit, "ietf": core.HeadersIETF, "both": core.HeadersBoth, "none": core.HeadersNone,
+	outages = map[string]core.Outage{
+		"fall_back": core.OutageFallBack, "refuse": core.OutageRefuse, "admit": core.OutageAdmit,
 	}
+	headers = map[string]core.Headers{
+		"x_ratelimit": core.HeadersXRateLimit, "ietf": core.HeadersIETF,
+		"both": core.HeadersBoth, "none": core.HeadersNone,
+	}
+	// plainStores has nil, which gives a limiter a store of its own in memory.
+	plainStores = map[string]stores.Store{"memory": nil}
 )
 
 func (l *loader) readLimiter(n *node) (*definition, error) {
@@ -103,13 +122,15 @@ func (l *loader) readLimiter(n *node) (*definition, error) {
 		}
 	}
 	c := &d.config
+	c.Store = l.Store
 	err := fields{
 		"preset":          later,
 		"rules":           func(n *node) error { return l.readRules(d, n) },
+		"store":           into(&c.Store, registered("Stores", l.Stores, plainStores)),
 		"outage":          into(&c.Outage, word(outages)),
 		"store_timeout":   into(&c.StoreTimeout, duration),
 		"exempt":          into(&c.Exempt, listOf(text)),
-		"skip":            into(&c.Skip, l.skip),
+		"skip":            into(&d.skip, l.conditions(limiterSkip)),
 		"max_body_bytes":  into(&c.MaxBodyBytes, size),
 		"queue":           into(&c.Queue, l.queue),
 		"headers":         into(&c.Headers, word(headers)),
@@ -122,14 +143,23 @@ func (l *loader) readLimiter(n *node) (*definition, error) {
 	if len(d.rules) == 0 {
 		return nil, n.mistake(`it has no rules; add "rules:" or "preset:"`)
 	}
-	c.Name, c.Proxies, c.FallbackMaxBytes = n.name, l.proxies, l.fallbackMaxBytes
-	c.Store, c.Secret, c.WriteProblem, c.Logger, c.Observers = l.Store, l.Secret, l.WriteProblem, l.Logger, l.Observers
+	if n.child("skip") != nil {
+		c.Skip = d.skip.asSkip()
+	}
+	c.Name = n.name
+	c.Proxies = l.proxies
+	c.FallbackMaxBytes = l.fallbackMaxBytes
+	c.Secret = l.Secret
+	c.WriteProblem = l.WriteProblem
+	c.Logger = l.Logger
+	c.Observers = l.Observers
 	c.Rules = nil
 	for i := range d.rules {
 		r := &d.rules[i]
 		l.rules += 1 + len(r.Networks)
 		if l.rules > maxRules {
-			return nil, r.node.mistake("the file has over %d rules, counting each network as one; let routes share a rule", maxRules)
+			return nil, r.node.mistake(
+				"the file has over %d rules, counting each network as one; let routes share a rule", maxRules)
 		}
 		c.Rules = append(c.Rules, r.build())
 	}
@@ -168,47 +198,4 @@ func (l *loader) queue(n *node) (q core.Queue, err error) {
 		"fair_by":  into(&q.FairBy, l.key),
 	}.read(n)
 	return q, err
-}
-
-// fileWords puts core's advice as a file would.
-var fileWords = strings.NewReplacer(
-	"*time.Millisecond", "ms", "*time.Second", "s", "*time.Minute", "m",
-	"RefundIf", "refund", "Block.For", "block.for", "FairBy", "fair_by", "Global()", "global", "IP()", "ip",
-	"Config.Proxies", "proxies", "{Bits: 56, Times: 4}", "{bits: 56, times: 4}")
-
-// locate follows the path of one of core's errors as far into the file as it leads.
-func (l *loader) locate(d *definition, err error) error {
-	wrong, ok := errors.AsType[*setting.Error](err)
-	if !ok {
-		return d.node.mistake("%v", err)
-	}
-	n, path := d.node, wrong.Path
-	switch first := path[0]; first.Field {
-	case "Store", "Secret", "Observers":
-		return &mistake{text: "Options." + wrong.Error()}
-	case "Proxies":
-		n = l.root
-	case "Rules":
-		if first.IsItem && first.Index < len(d.rules) { // a preset's rule may be written elsewhere
-			n, path = d.rules[first.Index].node, path[1:]
-		}
-	}
-	for _, step := range path {
-		n = n.follow(step)
-	}
-	return n.mistake("%.400s", fileWords.Replace(wrong.Err.Error()))
-}
-
-// follow returns n itself if the file doesn't have the step's field.
-func (n *node) follow(step setting.Step) *node {
-	for _, child := range n.children {
-		switch {
-		case fold(child.name) != fold(fileWords.Replace(step.Field)):
-		case step.IsItem && step.Index < len(child.items()):
-			return child.items()[step.Index]
-		default:
-			return child
-		}
-	}
-	return n
 }

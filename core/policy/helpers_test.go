@@ -18,20 +18,32 @@ import (
 	"github.com/throttle/throttle/core/device"
 	"github.com/throttle/throttle/core/ident"
 	"github.com/throttle/throttle/core/policy"
+	"github.com/throttle/throttle/stores"
+	"github.com/throttle/throttle/stores/memstore"
 )
 
 func options() policy.Options {
 	const secret = "0123456789abcdef0123456789abcdef"
+	shared := memstore.New(memstore.Options{})
 	fromHeader := func(name string) core.Key {
 		return core.KeyFunc(func(r core.Request) (string, error) { return r.HTTP().Header.Get(name), nil })
 	}
 	return policy.Options{
-		Keys:       map[string]core.Key{"tenant": fromHeader("Tenant"), "user": fromHeader("User")},
-		LimitFuncs: map[string]func(core.Request) (core.Limit, error){"contract": func(core.Request) (core.Limit, error) { return core.ParseLimit("7/hour") }},
-		Costs:      map[string]func(core.Request) (int, error){"bytes": func(core.Request) (int, error) { return 3, nil }},
-		Skips:      map[string]func(core.Request) bool{"internal": func(r core.Request) bool { return r.HTTP().Header.Get("Internal") != "" }},
+		Stores: map[string]stores.Store{"one": shared, "same": shared, "other": memstore.New(memstore.Options{})},
+		Keys:   map[string]core.Key{"tenant": fromHeader("Tenant"), "user": fromHeader("User")},
+		LimitFuncs: map[string]func(core.Request) (core.Limit, error){
+			"contract": func(core.Request) (core.Limit, error) { return core.ParseLimit("7/hour") },
+		},
+		Costs: map[string]func(core.Request) (int, error){
+			"bytes": func(core.Request) (int, error) { return 3, nil },
+		},
+		Skips: map[string]func(core.Request) bool{
+			"internal": func(r core.Request) bool { return r.HTTP().Header.Get("Internal") != "" },
+		},
 		Challenges: map[string]core.Challenger{"captcha": struct{ core.Challenger }{}}, // never asked
-		Devices:    map[string]*device.Devices{"browsers": device.MustNew(device.Options{Secrets: []string{secret}, Normalize: ident.NormalizeUsername})},
+		Devices: map[string]*device.Devices{
+			"browsers": device.MustNew(device.Options{Secrets: []string{secret}, Normalize: ident.NormalizeUsername}),
+		},
 	}
 }
 

@@ -34,12 +34,12 @@ func (l *loader) key(n *node) (key core.Key, err error) {
 
 func (l *loader) keyFields(key *core.Key) fields {
 	return fields{
-		"header":            into(key, then(text, core.Header)),
-		"query":             into(key, then(text, core.Query)),
-		"cookie":            into(key, then(text, core.Cookie)),
-		"param":             into(key, then(text, core.Param)),
-		"field":             into(key, then(text, core.Field)),
-		"value":             into(key, then(text, func(name string) core.Key { return core.Value(name) })),
+		"header":            into(key, then(single, core.Header)),
+		"query":             into(key, then(single, core.Query)),
+		"cookie":            into(key, then(single, core.Cookie)),
+		"param":             into(key, then(single, core.Param)),
+		"field":             into(key, then(single, core.Field)),
+		"value":             into(key, then(single, func(name string) core.Key { return core.Value(name) })),
 		"ip_prefix":         into(key, ipPrefix),
 		"public":            into(key, then(l.key, core.Public)),
 		"username":          into(key, then(l.key, ident.Username)),
@@ -62,4 +62,15 @@ func ipPrefix(n *node) (core.Key, error) {
 	v4, v6 := 32, 64
 	err := fields{"v4": into(&v4, count), "v6": into(&v6, count)}.read(n)
 	return core.IPPrefix(v4, v6), err
+}
+
+// textKey reads a key whose value is one piece of text.
+func (l *loader) textKey(wanted string) reader[core.Key] {
+	return func(n *node) (core.Key, error) {
+		key, err := l.key(n)
+		if parts := keys.Key(key).Parts(); err == nil && (len(parts) != 1 || !parts[0].IsText()) {
+			err = n.wants(wanted)
+		}
+		return key, err
+	}
 }

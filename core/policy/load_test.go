@@ -192,7 +192,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"Windows": windows, "UTF-16": string(wide), "no last line end": strings.TrimSpace(clean), "an empty second document": clean + "---\n",
 		"spellings": strings.NewReplacer("600/minute", "600 / Minute", "burst", " BURST", "key: global", "key: Global", "one_time_code", "One-Time-Code",
-			"shadow: true", "shadow: Yes", "5xx", "5XX", "15m", "15 Minutes", "64 MiB", "64mib", "times: 4", `times: "04"`, "bits: 56", "bits: 56.0").Replace(clean),
+			"shadow: true", "shadow: Yes", "5xx", "5XX", "15m", "15 Minutes", "64 MiB", "64mib", "times: 4", `times: "04"`, "bits: 56", "bits: 56.0",
+			"2 KB", "2000.0").Replace(clean),
 	} {
 		assert.Equal(t, want, explain(t, load(t, text), "", "/*"), name)
 	}
@@ -200,7 +201,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestExplain(t *testing.T) {
-	a := load(t, everything(t))
+	a := load(t, strings.Replace(everything(t), "skip: [preflight, internal]", "skip: []", 1))
 	assert.Equal(t, []string{
 		"limiter api, rule address (line 21): 600 per minute, by IP; IPv6 /56: times 4",
 		"limiter api, rule trial (line 26): 300 per minute, by IP; IPv6 /56: times 4; shadow",

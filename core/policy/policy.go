@@ -24,62 +24,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"net/http"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/device"
-	"github.com/throttle/throttle/core/internal/route"
-	"github.com/throttle/throttle/stores"
 )
-
-// Options is what a file can't hold. All of it is optional. Don't change its maps
-// after [Load].
-type Options struct {
-	// Store, Secret, WriteProblem, Logger and Observers go into each limiter's
-	// [core.Config]. The Logger hears of reloads too.
-	Store        stores.Store
-	Secret       string
-	WriteProblem func(http.ResponseWriter, core.Request, *core.Problem)
-	Logger       *slog.Logger
-	Observers    []core.Observer
-
-	// Keys can be named wherever the file takes a key.
-	Keys map[string]core.Key
-	// LimitFuncs can be named in a rule's limit_func.
-	LimitFuncs map[string]func(core.Request) (core.Limit, error)
-	// Costs can be named in a rule's cost.
-	Costs map[string]func(core.Request) (int, error)
-	// Skips can be named in the skip of a rule or a limiter.
-	Skips map[string]func(core.Request) bool
-	// Challenges can be named in the challenge of a rule or of the login preset.
-	Challenges map[string]core.Challenger
-	// Devices can be named in the devices of the login preset.
-	Devices map[string]*device.Devices
-}
-
-// validate refuses nil, which would pass for a field that the file had left out.
-func (o *Options) validate() error {
-	return errors.Join(
-		noNil("LimitFuncs", o.LimitFuncs, func(f func(core.Request) (core.Limit, error)) bool { return f == nil }),
-		noNil("Costs", o.Costs, func(f func(core.Request) (int, error)) bool { return f == nil }),
-		noNil("Skips", o.Skips, func(f func(core.Request) bool) bool { return f == nil }),
-		noNil("Challenges", o.Challenges, func(c core.Challenger) bool { return c == nil }),
-		noNil("Devices", o.Devices, func(d *device.Devices) bool { return d == nil }))
-}
-
-func noNil[T any](option string, named map[string]T, isNil func(T) bool) error {
-	for _, name := range slices.Sorted(maps.Keys(named)) {
-		if isNil(named[name]) {
-			return fmt.Errorf("throttle: Options.%s[%q] is nil; make it first, or leave it out", option, name)
-		}
-	}
-	return nil
-}
 
 // A Policy is a file's limiters. It is safe for concurrent use and needs no closing.
 type Policy struct {
@@ -97,7 +47,7 @@ type Policy struct {
 	// inUse has the limiters that the program has asked for. No others are made.
 	inUse map[string]*core.Limiter
 	// router is nil until CheckRoutes.
-	router []route.Route
+	router *router
 }
 
 type status struct {
@@ -115,11 +65,13 @@ func Load(path string, options Options) (*Policy, error) {
 	}
 	p := &Policy{options: options, path: path, inUse: map[string]*core.Limiter{}}
 	var err error
-	if p.absolute, err = filepath.Abs(path); err != nil {
+	p.absolute, err = filepath.Abs(path)
+	if err != nil {
 		return nil, p.inFile(err)
 	}
 	read := p.read()
-	if p.file, err = p.parse(read); err != nil {
+	p.file, err = p.parse(read)
+	if err != nil {
 		return nil, err
 	}
 	p.status.Store(&status{version: read.version, tried: read.version})
@@ -135,7 +87,8 @@ func (p *Policy) Limiter(name string) *core.Limiter {
 		d := p.file.limiter(name)
 		if d == nil {
 			limiters := p.file.root.child("limiters")
-			panic(p.inFile(limiters.mistake("the program asks for %q; add it, or ask for %s", name, oneOf(limiters.members()))))
+			err := limiters.mistake("the program asks for %q; add it, or ask for %s", name, oneOf(limiters.members()))
+			panic(p.inFile(err))
 		}
 		p.inUse[name] = core.MustNew(d.config)
 	}

@@ -47,7 +47,8 @@ func (l *loader) recipes() map[string]recipe {
 func (l *loader) identity(n *node) (core.Key, error) {
 	key, err := l.key(n)
 	if err == nil && !keys.Key(key).IsIdentity() {
-		err = n.wants("a key that gives each name one spelling, such as {username: {field: username}} or {email: {field: email}}")
+		err = n.wants("a key that gives each name one spelling, " +
+			"such as {username: {field: username}} or {email: {field: email}}")
 	}
 	return key, err
 }
@@ -66,7 +67,8 @@ func (l *loader) readPreset(d *definition, n *node) error {
 			return err
 		}
 	} else if len(chosen.required) > 0 {
-		return n.mistake("it needs a key; write {name: %s, %s: {email: {field: email}}}", n.text, chosen.required[0])
+		return n.mistake("it needs a key; write {name: %s, %s: {email: {field: email}}}",
+			n.text, chosen.required[0])
 	}
 
 	d.config = chosen.config()

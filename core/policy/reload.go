@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -101,7 +103,8 @@ func (p *Policy) reload(read reading) error {
 	if err != nil {
 		p.status.Store(&status{version: before.version, tried: read.version, err: err})
 		if before.err == nil || before.tried != read.version || before.err.Error() != err.Error() {
-			p.logger().Error("throttle: the policy file was not reloaded, and the last good limits stay", "version", before.version, "error", err)
+			p.logger().Error("throttle: the policy file was not reloaded, and the last good limits stay",
+				"version", before.version, "error", err)
 		}
 		return err
 	}
@@ -114,13 +117,8 @@ func (p *Policy) reload(read reading) error {
 func (p *Policy) apply(f *file) (report []any, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.file.ended && !f.ended {
-		return nil, p.inFile(errors.New(`the file may be half written, since the last good one ended with the line "..."; end this one so too`))
-	}
-	for _, name := range slices.Sorted(maps.Keys(p.inUse)) {
-		if f.limiter(name) == nil {
-			return nil, p.inFile(f.root.child("limiters").mistake(`%q is missing, and the program uses it; put it back, with "rules: [{limit: unlimited}]" to turn it off`, name))
-		}
+	if err := p.checkSuccessor(f); err != nil {
+		return nil, p.inFile(err)
 	}
 	if err := p.checkRoutes(f); err != nil {
 		return nil, err
@@ -144,4 +142,41 @@ func (p *Policy) apply(f *file) (report []any, err error) {
 	}
 	p.file = f
 	return report, nil
+}
+
+// checkSuccessor says why f can't follow the file in force. A limiter that the program
+// hasn't asked for doesn't exist yet, so f may do anything to it. It needs p.mu.
+func (p *Policy) checkSuccessor(f *file) error {
+	if p.file.ended && !f.ended {
+		return errors.New(`the file may be half written, since the last good one ended with the line "..."; ` +
+			`end this one so too`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.inUse)) {
+		before, after := p.file.limiter(name), f.limiter(name)
+		if after == nil {
+			return f.root.child("limiters").mistake(`%q is missing, and the program uses it; `+
+				`put it back, with "rules: [{limit: unlimited}]" to turn it off`, name)
+		}
+		if !haveOneStore(before, after) {
+			return cmp.Or(after.node.child("store"), after.node).mistake(
+				"a reload can't change the store from %s to %s; put it back, or restart the program",
+				before.storeName(), after.storeName())
+		}
+	}
+	return nil
+}
+
+// haveOneStore allows for a store with two names, and for one whose type can't be compared.
+func haveOneStore(a, b *definition) bool {
+	if a.storeName() == b.storeName() {
+		return true
+	}
+	return reflect.ValueOf(a.config.Store).Comparable() && a.config.Store == b.config.Store
+}
+
+func (d *definition) storeName() string {
+	if n := d.node.child("store"); n != nil {
+		return fmt.Sprintf("%q", n.text)
+	}
+	return "Options.Store"
 }

@@ -263,15 +263,3 @@ func TestAThousandReloadsUnderTraffic(t *testing.T) {
 		})
 	}
 }
-
-func TestAHiddenRouterIsLoggedOnceAReloadAddsRoutes(t *testing.T) {
-	a := load(t, api("{limit: 5/hour}"))
-	a.Limiter("api")
-	require.NoError(t, a.CheckRoutes([]core.Endpoint{{Path: "/login"}}))
-	require.NoError(t, a.reload(api("{limit: 5/hour, routes: /login}")))
-	a.logged()
-	a.send("api", "GET /login")
-	assert.Empty(t, a.logged())
-	a.send("api", "GET /") // a ServeMux's catch-all
-	assert.Contains(t, strings.Join(a.logged(), ""), "sees a catch-all")
-}

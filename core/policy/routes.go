@@ -1,130 +1,78 @@
 package policy
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"regexp"
+	"sync"
 
-	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/key"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/route"
 )
 
-// mostRouteMistakes keeps an error short, and the search for nearest routes quick.
-const mostRouteMistakes = 20
-
-// CheckRoutes returns an error with a line for each route in the file that the
-// router lacks, and from then on refuses a reload that has one. Call it once the
-// router has all its routes, with the list from its adapter, or with the lists of
-// all routers joined.
-func (p *Policy) CheckRoutes(router []core.Endpoint) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.router = make([]route.Route, len(router))
-	for i, endpoint := range router {
-		p.router[i] = route.New(route.Endpoint(endpoint))
+func routes(n *node) ([]string, error) {
+	if len(n.items()) == 0 {
+		return nil, n.mistake("the list is empty, which would limit every request; add a route, or leave the field out")
 	}
-	return p.checkRoutes(p.file)
+	return listOf(func(n *node) (string, error) {
+		_, err := pattern(n)
+		return n.text, err
+	})(n)
 }
 
-// checkRoutes needs p.mu.
-func (p *Policy) checkRoutes(f *file) error {
-	if p.router == nil {
-		return nil
+var secondRoute = regexp.MustCompile(`[,;]!?/`)
+
+func pattern(n *node) (*route.Pattern, error) {
+	if n.text == "" {
+		return nil, n.wants(`a route in quotes, such as "POST /login"`)
 	}
-	var mistakes []error
-	checked := map[*node]bool{nil: true} // a preset's rules share their routes
-	for _, d := range f.limiters {
-		for i := range d.rules {
-			list := d.rules[i].routes
-			if checked[list] {
-				continue
-			}
-			checked[list] = true
-			for _, n := range list.items() {
-				if err := p.checkRoute(n.text); err != nil {
-					mistakes = append(mistakes, p.inFile(n.mistake("%v", err)))
-				}
-				if len(mistakes) == mostRouteMistakes {
-					return errors.Join(mistakes...)
-				}
-			}
+	if secondRoute.MatchString(n.text) {
+		return nil, n.wants(`each route as an entry of a list, as in ["/a", "/b"]`)
+	}
+	p, err := route.Parse(n.text)
+	if err != nil {
+		return nil, n.mistake("%v", err)
+	}
+	return p, nil
+}
+
+// skippedRoutes are those in a limiter's skip. They are the exclusions of a table's only
+// rule, so a request is for one of them if it doesn't meet that rule.
+type skippedRoutes struct {
+	patterns route.Patterns
+	table    *route.Table
+}
+
+func readSkippedRoutes(n *node) (*skippedRoutes, error) {
+	if len(n.items()) == 0 {
+		return nil, n.mistake("the list is empty; add a route")
+	}
+	var exclusions []string
+	for _, item := range n.items() {
+		p, err := pattern(item)
+		if err != nil {
+			return nil, err
 		}
-	}
-	return errors.Join(mistakes...)
-}
-
-func (p *Policy) checkRoute(text string) error {
-	pattern, err := route.Parse(text)
-	if err != nil || p.router == nil {
-		return err
-	}
-	return pattern.Check(p.router)
-}
-
-// A Match is a rule that a route meets.
-type Match struct {
-	Limiter, Rule string
-	// Line is where the rule begins in the file.
-	Line int
-	// Summary gives the rule's limit and key in words.
-	Summary string
-}
-
-// String returns the match as a line for people.
-func (m Match) String() string {
-	return fmt.Sprintf("limiter %s, rule %s (line %d): %s", m.Limiter, m.Rule, m.Line, m.Summary)
-}
-
-// Explain returns the rules that a request meets, in the file's order, if it passes
-// through their limiters and isn't skipped. The pattern is a route such as
-// "/items/{id}", and an empty method stands for all. After [Policy.CheckRoutes], a
-// route that the router lacks is an error.
-func (p *Policy) Explain(method, pattern string) ([]Match, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	endpoint := core.Endpoint{Method: strings.TrimSpace(method), Path: strings.TrimSpace(pattern)}
-	if err := p.checkRoute(strings.TrimSpace(endpoint.Method + " " + endpoint.Path)); err != nil {
-		return nil, fmt.Errorf("throttle: %w", err)
-	}
-	var matches []Match
-	for _, d := range p.file.limiters {
-		for i := range d.rules {
-			met, err := core.RulesFor(d.config.Rules[i:i+1], endpoint)
-			if err != nil {
-				return nil, err
-			}
-			if r := &d.rules[i]; len(met) > 0 {
-				matches = append(matches, Match{d.config.Name, r.Name, r.node.line, r.summary()})
-			}
+		if p.Excludes {
+			return nil, item.wants(`the route without "!", since "skip" leaves it out already`)
 		}
+		exclusions = append(exclusions, "!"+item.text)
 	}
-	return matches, nil
+	patterns, wrong, err := route.ParseAll(exclusions)
+	if err != nil {
+		return nil, n.items()[wrong].mistake("%v", err)
+	}
+	return &skippedRoutes{patterns, route.NewTable([]route.Patterns{patterns})}, nil
 }
 
-func (r *rule) summary() string {
-	limit := r.Limit.String()
-	if r.LimitFunc != nil {
-		limit = "the limit from " + r.node.child("limit_func").text
+var matches = sync.Pool{New: func() any { return new(route.Match) }}
+
+func (s *skippedRoutes) test(req keys.Request) answer {
+	match := matches.Get().(*route.Match)
+	defer matches.Put(match)
+	defer match.Reset()
+	endpoint, _ := req.Settings().FindRoute(req)
+	met, err := s.table.Rules(endpoint, req.HTTP().URL, match)
+	if err != nil {
+		return unknown
 	}
-	parts := []string{limit + ", by " + cmp.Or(strings.Join(key.Key(r.Key).Labels(), " and "), "Global")}
-	for _, plan := range slices.Sorted(maps.Keys(r.plans)) {
-		parts = append(parts, fmt.Sprintf("plan %s: %s", plan, r.plans[plan]))
-	}
-	for _, network := range r.Networks {
-		parts = append(parts, fmt.Sprintf("IPv6 /%d: times %d", network.Bits, network.Times))
-	}
-	if cost := r.node.child("cost"); cost != nil {
-		parts = append(parts, "cost "+cost.text)
-	}
-	if r.Overshoot > 0 {
-		parts = append(parts, fmt.Sprint("overshoot ", r.Overshoot))
-	}
-	if r.Shadow {
-		parts = append(parts, "shadow")
-	}
-	return strings.Join(parts, "; ")
+	return answerOf(len(met) == 0)
 }

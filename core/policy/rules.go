@@ -2,20 +2,22 @@ package policy
 
 import (
 	"cmp"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/throttle/throttle/core"
-	"github.com/throttle/throttle/core/internal/route"
+	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/stores"
 )
 
-// A rule is a core.Rule before its plans have become a LimitFunc.
+// A rule is a core.Rule before its plans have become a LimitFunc, and its conditions a Skip.
 type rule struct {
 	core.Rule
 	planBy core.Key
-	plans  map[string]core.Limit
+	// plans has the limits by the plan's name in lower case, and planNames picks one.
+	plans      map[string]core.Limit
+	planNames  *choice
+	skip, only conditions
 	// node is where the rule is written: the preset, if the file doesn't change it.
 	node *node
 	// routes is where those are written, if anywhere.
@@ -30,12 +32,13 @@ func (l *loader) readRule(r *rule, n *node) error {
 		"key":        into(&r.Key, l.key),
 		"limit":      into(&r.Limit, limit),
 		"limit_func": into(&r.LimitFunc, registered("LimitFuncs", l.LimitFuncs, nil)),
-		"plan_by":    into(&r.planBy, l.planKey),
+		"plan_by":    into(&r.planBy, l.textKey("one key that reads the plan's name, such as {value: plan}")),
 		"plans":      into(&r.plans, plans),
 		"networks":   into(&r.Networks, listOf(network)),
 		"cost":       into(&r.Cost, l.cost),
 		"refund":     into(&r.RefundIf, statuses),
-		"skip":       into(&r.Skip, l.skip),
+		"skip":       into(&r.skip, l.conditions(ruleSkip)),
+		"only":       into(&r.only, l.conditions(ruleOnly)),
 		"overshoot":  into(&r.Overshoot, count),
 		"block":      into(&r.Block, block),
 		"challenge":  into(&r.Challenge, l.challenge),
@@ -46,13 +49,17 @@ func (l *loader) readRule(r *rule, n *node) error {
 	r.Name = cmp.Or(r.Name, "default")
 	r.node = n
 	r.routes = cmp.Or(n.child("routes"), r.routes)
+	if n.child("skip") != nil {
+		r.Skip = r.skip.asSkip()
+	}
 	switch {
 	case err != nil:
 		return err
 	case r.LimitFunc != nil && (n.child("limit") != nil || r.plans != nil):
 		return n.child("limit_func").mistake(`it stands in place of "limit" and "plans"; keep one or the other`)
 	case (r.plans == nil) != (n.child("plan_by") == nil):
-		return n.mistake(`"plans" and "plan_by" go together; write both, as in "plan_by: {value: plan}" and "plans: {pro: 600/minute}"`)
+		return n.mistake(`"plans" and "plan_by" go together; write both, ` +
+			`as in "plan_by: {value: plan}" and "plans: {pro: 600/minute}"`)
 	case r.LimitFunc != nil:
 		r.Limit = core.Limit{}
 	case r.Limit == core.Limit{} && r.plans != nil:
@@ -60,53 +67,47 @@ func (l *loader) readRule(r *rule, n *node) error {
 	case r.Limit == core.Limit{}:
 		return n.mistake(`"limit" is missing; add one, such as "limit: 600/minute"`)
 	case r.plans != nil:
-		return r.checkPlans()
+		return r.readPlans()
 	}
 	return nil
 }
-
-// checkPlans does for plans what core does for a Limit, since it can't see into a LimitFunc.
-func (r *rule) checkPlans() error {
-	if r.RefundIf == nil && r.Block == (core.Block{}) && r.Overshoot == 0 {
-		return nil
-	}
-	const wrong = `a limit "in flight" can't block or overshoot, and its slots always come back; give it a rule without "block", "overshoot" and "refund"`
-	if r.Limit.Algorithm() == stores.AlgorithmConcurrent {
-		return cmp.Or(r.node.child("limit"), r.node).mistake(wrong)
-	}
-	for _, plan := range r.node.child("plans").children {
-		if r.plans[strings.ToLower(plan.name)].Algorithm() == stores.AlgorithmConcurrent {
-			return plan.mistake(wrong)
-		}
-	}
-	return nil
-}
-
-// limitOf returns the rule's limit for a plan.
-func (r *rule) limitOf(plan string) core.Limit { return cmp.Or(r.plans[plan], r.Limit) }
 
 func (r *rule) build() core.Rule {
 	built := r.Rule
 	if r.plans != nil {
 		built.Limit = core.Limit{}
-		built.LimitFunc = byPlan(r.planBy, r.plans, r.Limit)
+		built.LimitFunc = r.limitByPlan()
+	}
+	if r.only != nil {
+		skip, only := r.Skip, r.only
+		built.Skip = func(req core.Request) bool {
+			return skip != nil && skip(req) || only.judge(keys.Request(req)) == no
+		}
+	}
+	for _, c := range r.choicesInKey() {
+		built.Key = core.Key(keys.Key(built.Key).WithNames(c.names))
 	}
 	return built
 }
 
-func routes(n *node) ([]string, error) {
-	if len(n.items()) == 0 {
-		return nil, n.mistake("the list is empty, which would limit every request; add a route, or leave the field out")
+// choices returns the lists of values that the rule's plans and conditions go by.
+func (r *rule) choices() []*choice {
+	all := append(r.only.choices(), r.skip.choices()...)
+	if r.planNames != nil {
+		all = append(all, r.planNames)
 	}
-	return listOf(func(n *node) (string, error) {
-		if n.text == "" {
-			return "", n.wants(`a route in quotes, such as "POST /login"`)
+	return all
+}
+
+// choicesInKey returns those whose values the rule counts by. They are known in any
+// letter case, and no spelling may earn a counter of its own.
+func (r *rule) choicesInKey() (in []*choice) {
+	for _, c := range r.choices() {
+		if c.names.AreIn(keys.Key(r.Key)) {
+			in = append(in, c)
 		}
-		if _, err := route.Parse(n.text); err != nil {
-			return "", n.mistake("%v", err)
-		}
-		return n.text, nil
-	})(n)
+	}
+	return in
 }
 
 func network(n *node) (network core.Network, err error) {
@@ -136,24 +137,6 @@ func (l *loader) cost(n *node) (func(core.Request) (int, error), error) {
 		return nil, n.wants(wanted)
 	}
 	return func(core.Request) (int, error) { return cost, nil }, nil
-}
-
-var plainSkips = map[string]func(core.Request) bool{"preflight": core.IsPreflight}
-
-// skip passes over a request that any of the named functions does.
-func (l *loader) skip(n *node) (func(core.Request) bool, error) {
-	skips, err := listOf(registered("Skips", l.Skips, plainSkips))(n)
-	if len(skips) == 0 {
-		return nil, err
-	}
-	return func(req core.Request) bool {
-		for _, skip := range skips {
-			if skip(req) {
-				return true
-			}
-		}
-		return false
-	}, nil
 }
 
 func (l *loader) challenge(n *node) (core.Challenger, error) {

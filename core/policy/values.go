@@ -36,12 +36,13 @@ func (f fields) read(n *node, required ...string) error {
 	if n.kind != yaml.MappingNode {
 		return n.mistake(`it needs fields, each as "name: value"; use %s`, oneOf(f))
 	}
-	for _, child := range n.children {
-		read, known := f[child.name]
-		if !known {
-			return child.mistake("there is no such field; use %s", oneOf(f))
+	for _, child := range n.children { // a field that has slipped out of another would first be missed there
+		if f[child.name] == nil {
+			return child.mistake("there is no such field; use %s; or mend the indentation", oneOf(f))
 		}
-		if err := read(child); err != nil {
+	}
+	for _, child := range n.children {
+		if err := f[child.name](child); err != nil {
 			return err
 		}
 	}
@@ -130,6 +131,14 @@ func text(n *node) (string, error) {
 	return n.text, nil
 }
 
+// single is text that no other check would tell from a list gone wrong.
+func single(n *node) (string, error) {
+	if n.plain && (strings.Contains(n.text, ",") || strings.Contains(n.text, " - ")) {
+		return "", n.mistake("%q is read as one value; put a list in brackets, or one value in quotes", clip(n.text))
+	}
+	return text(n)
+}
+
 func boolean(n *node) (bool, error) {
 	switch strings.ToLower(n.text) {
 	case "true", "yes", "on":
@@ -140,9 +149,14 @@ func boolean(n *node) (bool, error) {
 	return false, n.wants("true or false")
 }
 
+// plainNumber takes "1_000", and the "1000.0" of some JSON encoders.
+func plainNumber(text string) string {
+	return strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0")
+}
+
 // count is decimal even after a 0, where YAML would read octal.
 func count(n *node) (int, error) {
-	value, err := strconv.Atoi(strings.TrimSuffix(strings.ReplaceAll(n.text, "_", ""), ".0"))
+	value, err := strconv.Atoi(plainNumber(n.text))
 	if err != nil || value < 0 {
 		return 0, n.wants("a whole number from 0 up, in digits alone")
 	}
@@ -167,24 +181,27 @@ func duration(n *node) (time.Duration, error) {
 	}
 	parsed, err := core.ParseLimit("1/" + n.text)
 	if err != nil || parsed.Algorithm() != stores.AlgorithmSlidingWindow {
-		return 0, n.wants(`a time with its unit, from a millisecond to ten years, such as "250ms", "15m" or "2 days"`)
+		return 0, n.wants(`a time with its unit, from a millisecond to ten years, in digits, ` +
+			`such as "250ms", "15m" for minutes, or "30 days" for a month`)
 	}
 	return parsed.Period(), nil
 }
 
 var (
 	sizeText  = regexp.MustCompile(`^(\d{1,18})\s*([a-z]*)$`)
-	sizeUnits = map[string]int64{"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+	sizeUnits = map[string]int64{
+		"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30,
+	}
 )
 
 func size(n *node) (int64, error) {
-	if match := sizeText.FindStringSubmatch(strings.ToLower(strings.ReplaceAll(n.text, "_", ""))); match != nil {
+	if match := sizeText.FindStringSubmatch(strings.ToLower(plainNumber(n.text))); match != nil {
 		amount, _ := strconv.ParseInt(match[1], 10, 64)
 		if unit := sizeUnits[cmp.Or(match[2], "b")]; unit != 0 && amount <= 1<<62/unit {
 			return amount * unit, nil
 		}
 	}
-	return 0, n.wants(`a whole number of bytes, or one with a unit, such as "64 KiB" or "2 MB"`)
+	return 0, n.wants(`a whole number of bytes in digits, or one with a unit, such as "64 KiB" or "2 MB"`)
 }
 
 var statusText = regexp.MustCompile(`^(?:([1-5])xx|([1-5]\d\d)(?:\s*-\s*([1-5]\d\d))?)$`)

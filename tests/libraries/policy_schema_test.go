@@ -88,6 +88,7 @@ func TestPolicySchemaAgreesWithTheLoader(t *testing.T) {
 		fields["unheard_of"] = 1
 		assert.Error(t, schema.Validate(document), name)
 		if _, names, ok := strings.Cut(fmt.Sprint(load(document)), "no such field; use one of "); ok {
+			names, _, _ = strings.Cut(names, ";")
 			inLoader[names] = true
 		}
 	})
@@ -132,4 +133,31 @@ func TestPolicySchemaHasTheLoadersWords(t *testing.T) {
 		assert.True(t, strings.HasSuffix(fmt.Sprint(err), "one of "+strings.Join(texts, ", ")), "%s: %v", name, err)
 	})
 	assert.Equal(t, 2, count)
+}
+
+func TestPolicySchemaAgreesOnConditionsAndExclusions(t *testing.T) {
+	schema, err := jsonschema.NewCompiler().Compile(policySchema)
+	require.NoError(t, err)
+	load := policyLoader(t)
+	for limiter, valid := range map[string]bool{
+		`{preset: {name: api, routes: "! GET /a"}}`:            true,
+		`{preset: api, skip: []}`:                              true,
+		`{preset: api, skip: {routes: /a}}`:                    true,
+		`{preset: api, skip: {routes: "!/a"}}`:                 false,
+		`{preset: api, skip: {routes: []}}`:                    false,
+		`{preset: api, only: internal}`:                        false,
+		`{rules: {limit: 1/s, only: internal}}`:                true,
+		`{rules: {limit: 1/s, only: []}}`:                      false,
+		`{rules: {limit: 1/s, only: {}}}`:                      false,
+		`{rules: {limit: 1/s, only: {from: []}}}`:              false,
+		`{rules: {limit: 1/s, only: {key: plan}}}`:             false,
+		`{rules: {limit: 1/s, only: {key: plan, is: []}}}`:     false,
+		`{rules: {limit: 1/s, only: {key: plan, is: [true]}}}`: true,
+		`{rules: {limit: 1/s, skip: {routes: /a}}}`:            false,
+	} {
+		var document any
+		require.NoError(t, yaml.Unmarshal([]byte("limiters: {api: "+limiter+"}"), &document))
+		assert.Equal(t, valid, load(document) == nil, limiter)
+		assert.Equal(t, valid, schema.Validate(document) == nil, limiter)
+	}
 }

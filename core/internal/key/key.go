@@ -78,7 +78,8 @@ func (k Key) Labels() []string {
 	return labels
 }
 
-// CountsLike reports whether the two keys are known to make the same of every request.
+// CountsLike reports whether the two keys are known to make the same of every request,
+// apart from the spellings that [Key.WithNames] joins.
 func (k Key) CountsLike(other Key) bool {
 	return slices.EqualFunc(k.Parts(), other.Parts(), Part.countsLike)
 }

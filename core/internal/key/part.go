@@ -47,6 +47,8 @@ type Part struct {
 	read *func(Request) (string, error)
 	// spellings make an identity's text canonical, one after the other.
 	spellings []*Spelling
+	// names are values whose spellings all count as one.
+	names []*Names
 }
 
 // ValuePart returns the part that reads what is stored under a comparable context key.

@@ -24,6 +24,9 @@ type lastSpelled struct {
 
 // spell returns the one form of all the texts that mean the same. Last may be nil.
 func (p *Part) spell(text string, last *lastSpelled) (string, error) {
+	for _, names := range p.names {
+		text = names.respell(text)
+	}
 	tidy := p.tidy(text)
 	switch {
 	case tidy == "":

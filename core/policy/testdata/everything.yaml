@@ -71,3 +71,12 @@ limiters:
     preset: {name: upload, routes: POST /upload}
   site:
     preset: api
+  local:
+    store: memory
+    skip: [{routes: [GET /healthz]}, {from: 10.0.0.0/8, has: tenant, key: {value: plan}, is: staff}]
+    rules:
+      - name: large
+        routes: ["/chat/*", "!GET /chat/models"]
+        limit: 10/minute
+        skip: {from: ["::1"], has: {value: user}}
+        only: [{key: {field: model}, is: [large, 4]}]
