@@ -32,7 +32,8 @@ type subRouters struct {
 func (m *mounts) next(routed *chi.Context) chi.Routes {
 	router := routed.Routes
 	for _, pattern := range routed.RoutePatterns {
-		if router = m.of(router).byMountPoint[mountPoint(pattern)]; router == nil {
+		router = m.of(router).byMountPoint[mountPoint(pattern)]
+		if router == nil {
 			break
 		}
 	}

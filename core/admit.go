@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/core/internal/waitq"
 	"github.com/throttle/throttle/stores"
 )
 
-// This file has every way that a request can go. The steps that it calls don't call
-// each other, and hand on plain values:
+// This file has every way that a request can go, and makes every call that decides one.
+// Its steps hand on plain values:
 //
 //	resolve.go  a request or Counters → checks
-//	decide.go   checks → a verdict
+//	decide.go   checks → a verdict: allowed, refused, or else failed or unchecked in an outage
+//	wait.go     a verdict → whether to stand in line, and the refusal of one that is turned away
 //	respond.go  a verdict → headers and a Problem
 //
 // What happens after the handler is in admission.go.
@@ -52,17 +54,22 @@ func (l *Limiter) AdmitOrProblem(w http.ResponseWriter, req Request) (*Pass, *Pr
 // A [Global] rule ignores the key. For rules whose keys differ, use
 // [Limiter.Charge].
 func (l *Limiter) Allow(ctx context.Context, key ...string) (Decision, error) {
-	return l.Charge(ctx, l.rules.Load().appendCounters(make([]Counter, 0, 4), key)...)
+	set := l.rules.Load()
+	return l.charge(ctx, set, set.appendCounters(make([]Counter, 0, 4), key))
 }
 
 // Charge charges all the counters, each at its cost, or none of them. It follows
 // Config.Outage. What needs a request isn't called: Skip, Exempt, Cost, RefundIf,
 // Challenge and LimitFunc, in whose place a counter needs [Counter.WithLimit].
 func (l *Limiter) Charge(ctx context.Context, counters ...Counter) (Decision, error) {
+	return l.charge(ctx, l.rules.Load(), counters)
+}
+
+func (l *Limiter) charge(ctx context.Context, set *ruleSet, counters []Counter) (Decision, error) {
 	s := l.borrowScratch()
 	defer l.returnScratch(s)
 	cs, v := &s.checks, &s.verdict
-	undecided, err := s.prepareCounters(ctx, l.rules.Load(), counters)
+	undecided, err := s.prepareCounters(ctx, set, counters)
 	if err != nil {
 		return Decision{}, err
 	}
@@ -282,7 +289,7 @@ func (s *scratch) wait(ctx context.Context, req *Request, prepare func() (undeci
 	w := newWaiter(ctx, cs, v, rv.fairKey(cs, req))
 	defer w.leave() // a rule's function may panic during its turn
 
-	if w.findsLine() && !w.isRefusedOutright() {
+	if w.findsLine() && !s.askUnwaitableRules(ctx) {
 		w.joinUnasked(req)
 	} else {
 		mayChange := s.attempt(ctx, req)
@@ -310,9 +317,30 @@ func (s *scratch) wait(ctx context.Context, req *Request, prepare func() (undeci
 			return
 		}
 	}
-	if w.lacksAnswer() { // another rule may have a longer wait than the line's
-		cs.renew(stores.Check)
-		v.decide(ctx, cs, req)
+	if !w.hasVerdict {
+		v.reset(OutcomeFailed)
+		if waitq.Ended(ctx) == nil { // another rule may have a longer wait than the line's
+			cs.renew(stores.Check)
+			v.decide(ctx, cs, req)
+		}
 	}
 	w.turnAway()
+}
+
+// askUnwaitableRules reports whether a rule that is never waited for refuses the checks.
+// Left until its turn in another rule's line, a guesser would be paced and not trip the rule.
+func (s *scratch) askUnwaitableRules(ctx context.Context) (refused bool) {
+	cs := &s.checks
+	var only guard.Request // with the other rules, a cached refusal could answer for them all
+	for i, op := range cs.Ops {
+		if !op.Shadow && !mayBeWaitedFor(cs.list[i].rule.Rule) {
+			op.Verb = stores.Check
+			only.Ops = append(only.Ops, op)
+		}
+	}
+	if len(only.Ops) == 0 {
+		return false
+	}
+	err := cs.set.store.Decide(ctx, &only)
+	return err == nil && outcomeOf(only.Ops) == OutcomeRefused
 }

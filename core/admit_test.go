@@ -2,7 +2,11 @@ package core_test
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"net/http"
+	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,14 +44,78 @@ func TestAnObserverMayUseItsLimiterWhileTheStoreIsDown(t *testing.T) {
 	})
 }
 
-// A curt store refuses everything, and doesn't say for how long.
-type curt struct{}
+func TestAllowKeepsTheRulesThatItBeganWith(t *testing.T) {
+	var a *app
+	updating := core.Identity(core.Query("user"), func(user string) (string, error) {
+		return user, a.Update(core.Config{Rules: []core.Rule{{Name: "new", Limit: perHour(5)}}})
+	})
+	a = newApp(core.Config{Rules: []core.Rule{{Name: "old", Key: updating, Limit: perHour(5)}}})
+	decision, err := a.Allow(t.Context(), "ann")
+	require.NoError(t, err)
+	assert.True(t, decision.Allowed)
+}
 
-func (curt) Apply(_ context.Context, ops []stores.Op) error {
+type writerFunc func(line []byte) (int, error)
+
+func (f writerFunc) Write(line []byte) (int, error) { return f(line) }
+
+func TestARequestThatIsLoggingHoldsUpNoOther(t *testing.T) {
+	failing := core.KeyFunc(func(core.Request) (string, error) { return "", errors.New("no key") })
+	for _, rule := range []core.Rule{{Shadow: true, Key: failing}, {Key: core.Value("user")}} {
+		a := newApp(core.Config{Rules: byUser(perHour(5))})
+		meanwhile := 0
+		log := writerFunc(func(line []byte) (int, error) {
+			meanwhile += a.admitted("", 1)
+			return len(line), nil
+		})
+		rule.Limit = perHour(5)
+		a.Limiter = core.MustNew(core.Config{Rules: []core.Rule{rule}, Logger: slog.New(slog.NewTextHandler(log, nil))})
+		assert.Equal(t, 1, a.admitted("", 1))
+		assert.Equal(t, 1, meanwhile)
+	}
+}
+
+func TestAHugeKeyIsNotKeptAfterItsRequest(t *testing.T) {
+	const size = 16 << 20
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC() // a pool outlasts one collection
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	huge := strings.Repeat("x", size)
+	key := core.KeyFunc(func(core.Request) (string, error) { return huge, nil })
+	a := newApp(core.Config{Rules: []core.Rule{{Key: key, Limit: perHour(5)}}})
+	before := heap()
+	require.Equal(t, 1, a.admitted("", 1))
+	assert.Less(t, heap()-before, int64(size/2))
+	runtime.KeepAlive(a)
+}
+
+// A curt store refuses everything, and doesn't say for how long.
+type curt struct{ hidesTime bool }
+
+func (c curt) Apply(_ context.Context, ops []stores.Op) error {
 	for i := range ops {
-		ops[i].Result = stores.Result{Now: time.Now().UnixMicro()}
+		ops[i].Result = stores.Result{}
+		if !c.hidesTime {
+			ops[i].Result.Now = time.Now().UnixMicro()
+		}
 	}
 	return nil
+}
+
+func TestARefusalWithoutATimeCanBeWaitedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queue := core.Queue{MaxWait: 3 * time.Second}
+		a := newApp(core.Config{Store: curt{hidesTime: true}, Rules: byUser(perHour(5)), Queue: queue})
+		assert.Equal(t, http.StatusTooManyRequests, a.get("user=ann").Code)
+
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		_, err := a.Wait(ctx, "ann")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+	})
 }
 
 func TestARefusalWithoutAWaitIsARefusal(t *testing.T) {

@@ -1,7 +1,9 @@
 package core
 
 import (
+	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/guard"
 	"github.com/throttle/throttle/core/internal/key"
@@ -83,4 +85,24 @@ func (cs *checks) renew(verb stores.Verb) {
 		cs.Ops[i].Verb = verb
 		cs.Ops[i].Tag = int64(cs.tag)
 	}
+}
+
+// A tag is the stores.Op.Tag of a decision. Tags are drawn in runs, so that
+// decisions don't contend for one number.
+type tag int64
+
+const tagsInRun = 64
+
+// lastRun counts from a random start, so that instances' leases differ.
+var lastRun = func() *atomic.Int64 {
+	var run atomic.Int64
+	run.Store(rand.Int64N(stores.MaxCount))
+	return &run
+}()
+
+func (t *tag) next() {
+	if *t%tagsInRun == 0 {
+		*t = tag((1 + lastRun.Add(1)%(stores.MaxCount/tagsInRun)) * tagsInRun)
+	}
+	*t--
 }

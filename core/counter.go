@@ -225,8 +225,8 @@ func (c Counter) Peek(ctx context.Context) (Quota, error) {
 		}
 		quota = newQuota(c.rule.Name, limit, &op.Result)
 		if guard.Refuses(&op) {
-			left, _ := endsFirst(override, &op.Result)
-			quota.RetryAfter = waitOf(&op, &outlook{overrideLeft: left, usual: c.limit}).told
+			known := outlook{overrideLeft: endsFirst(override, &op.Result), usual: c.limit}
+			quota.RetryAfter = delayOf(&op, &known).retryAfter
 		}
 	}
 	if ban != nil {

@@ -18,8 +18,8 @@ type verdict struct {
 	// answered says that the checks' ops hold the store's results.
 	answered bool
 
-	// waits has one for each check of a request that is refused, and refuser is the longest.
-	waits   []wait
+	// delays has one for each check of a request that is refused, and refuser is the longest.
+	delays  []delay
 	refuser int
 	// challenge is what a challenged client needs.
 	challenge map[string]string
@@ -41,10 +41,10 @@ type verdict struct {
 }
 
 func (v *verdict) reset(outcome Outcome) {
-	waits, provisional := v.waits[:0], v.provisional[:0]
+	delays, provisional := v.delays[:0], v.provisional[:0]
 	*v = verdict{}
 	v.outcome = outcome
-	v.waits = waits
+	v.delays = delays
 	v.provisional = provisional
 }
 
@@ -72,10 +72,10 @@ func (v *verdict) refused() bool {
 }
 
 // refuses reports whether the ith check holds the request back.
-func (v *verdict) refuses(i int) bool { return i < len(v.waits) && v.waits[i].told > 0 }
+func (v *verdict) refuses(i int) bool { return i < len(v.delays) && v.delays[i].retryAfter > 0 }
 
 func (v *verdict) refusedByOne() bool {
-	for i := range v.waits {
+	for i := range v.delays {
 		if i != v.refuser && v.refuses(i) {
 			return false
 		}
@@ -87,7 +87,7 @@ func (v *verdict) refusedByOne() bool {
 func (v *verdict) retryAfter() time.Duration {
 	switch {
 	case v.refused():
-		return v.waits[v.refuser].told
+		return v.delays[v.refuser].retryAfter
 	case v.outcome == OutcomeBanned:
 		return v.problem.RetryAfter
 	}
@@ -102,7 +102,7 @@ func (v *verdict) standing(cs *checks, i int) *stores.Result {
 		result = &op.Result
 	}
 	if v.refuses(i) {
-		return v.waits[i].standing(result)
+		return v.delays[i].standing(result)
 	}
 	return result
 }
@@ -120,7 +120,7 @@ func (v *verdict) decide(ctx context.Context, cs *checks, req *Request) {
 		v.ask(ctx, cs)
 	}
 	if v.outcome == OutcomeRefused {
-		v.setWaits(cs, req)
+		v.setDelays(cs, req)
 	}
 }
 
@@ -196,13 +196,13 @@ func (v *verdict) keepTakenCharges(cs *checks) {
 	}
 }
 
-func (v *verdict) setWaits(cs *checks, req *Request) {
+func (v *verdict) setDelays(cs *checks, req *Request) {
 	for i := range cs.Ops {
-		v.waits = append(v.waits, wait{})
+		v.delays = append(v.delays, delay{})
 		if op := &cs.Ops[i]; guard.Refuses(op) {
 			var o outlook
 			o.gather(cs, i, req)
-			v.waits[i] = waitOf(op, &o)
+			v.delays[i] = delayOf(op, &o)
 		}
 	}
 	v.findRefuser()
@@ -210,8 +210,8 @@ func (v *verdict) setWaits(cs *checks, req *Request) {
 
 func (v *verdict) findRefuser() {
 	v.refuser = 0
-	for i, w := range v.waits {
-		if w.told > v.waits[v.refuser].told {
+	for i, d := range v.delays {
+		if d.retryAfter > v.delays[v.refuser].retryAfter {
 			v.refuser = i
 		}
 	}
@@ -225,10 +225,21 @@ func (o *outlook) gather(cs *checks, i int, req *Request) {
 		lacking := max(op.Result.Used+max(op.Cost, 1)-op.Limit.Capacity(), 1)
 		o.refundDue = cs.set.limiter.provisional.MayReturn(op.ID, op.Result.Now, lacking)
 	}
-	if left, ok := endsFirst(ch.override, &op.Result); ok {
-		if usual, err := ch.usualLimit(req); err == nil {
-			o.overrideLeft = left
-			o.usual = usual
-		}
+	o.overrideLeft = endsFirst(ch.override, &op.Result)
+	if o.overrideLeft > 0 {
+		o.usual = ch.usualLimit(req)
 	}
+}
+
+// usualLimit returns the limit that holds once the check's override has ended, or
+// zero if that is unknown. Req is nil without HTTP.
+func (ch *check) usualLimit(req *Request) Limit {
+	if req == nil {
+		return *ch.replaced
+	}
+	limit, err := ch.rule.limitFor(req)
+	if err != nil {
+		return Limit{}
+	}
+	return limit
 }

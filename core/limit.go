@@ -50,7 +50,8 @@ func BillingMonth(n int, anchor time.Time) Limit { return stores.BillingMonth(n,
 // Unlimited allows everything and counts nothing. It is meant for a LimitFunc.
 func Unlimited() Limit { return stores.Unlimited() }
 
-// ParseLimit reads a limit from text, in any letter case and spacing:
+// ParseLimit reads a limit from text, in any letter case and spacing. Only a lone M
+// is refused, since it may mean months.
 //
 //	600/minute, 600 per minute, 5/5m    SlidingWindow
 //	600/minute fixed                    FixedWindow

@@ -23,7 +23,7 @@ type Limiter struct {
 	store     stores.Store
 	overrides *overrides.Set
 	updating  sync.Mutex
-	h2cLogged sync.Once
+	h2cLogged atomic.Bool
 
 	provisional provisional.Set
 	lines       waitq.Lines
@@ -139,10 +139,10 @@ func (l *Limiter) warnOfStrandedOverrides(old, set *ruleSet) {
 
 // warnOfH2C is for the opening line of HTTP/2, which a handler further in may take over.
 func (l *Limiter) warnOfH2C() {
-	l.h2cLogged.Do(func() {
+	if l.h2cLogged.CompareAndSwap(false, true) {
 		l.rules.Load().logger().Warn("throttle: a client began HTTP/2 without TLS. If h2c.NewHandler serves it, " +
 			"mount the limiter inside that handler, or it sees each connection and none of its requests")
-	})
+	}
 }
 
 // Name returns the limiter's Config.Name.

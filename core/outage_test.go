@@ -399,6 +399,48 @@ func TestWrapperThatEmbedsAQueuedStoreGetsEveryCall(t *testing.T) {
 	})
 }
 
+type buggy struct{ stores.Queued }
+
+func (buggy) Apply(context.Context, []stores.Op) error { panic("a bug") }
+
+func TestPanicInAQueuedWrapperIsAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := remote.New(t)
+		a := newApp(core.Config{Store: &buggy{queued{twoNodes{store}}}, Rules: fiveAnHour().Rules})
+		assert.Equal(t, 5, a.admitted("user=u", 6))
+		time.Sleep(5 * time.Second) // probes call it too
+		assert.NotZero(t, a.logged("panic in a call to the store: a bug"))
+	})
+}
+
+// selfTimed is a Queued store that takes 300 ms, and reports a timeout in its own words.
+type selfTimed struct{ *remote.Store }
+
+func (s *selfTimed) Apply(ctx context.Context, ops []stores.Op) error {
+	return stores.ApplyQueued(ctx, s, ops)
+}
+
+func (s *selfTimed) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
+	const takes = 300 * time.Millisecond
+	time.Sleep(min(takes, timeout))
+	if timeout < takes {
+		return fmt.Errorf("late: %w", context.DeadlineExceeded)
+	}
+	return s.Store.Apply(ctx, ops)
+}
+
+func TestAStoresOwnTimeoutSparesMorePatientLimiters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := core.Config{Store: &selfTimed{remote.New(t)}, Outage: core.OutageRefuse, Rules: fiveAnHour().Rules}
+		config.StoreTimeout = 50 * time.Millisecond
+		hasty := newApp(config)
+		config.StoreTimeout = 2 * time.Second
+		patient := newApp(config)
+		assert.Equal(t, http.StatusServiceUnavailable, hasty.get("user=u").Code)
+		assert.Equal(t, http.StatusOK, patient.get("user=u").Code)
+	})
+}
+
 // ownClock is a remote whose clock differs from the instance's.
 type ownClock struct {
 	*remote.Store

@@ -45,12 +45,10 @@ func (r Request) Route() string {
 	if route != "" || settings == nil {
 		return route
 	}
-	if _, visible := findRoute(keys.Request(r)); !visible {
-		settings.RouteUnseen.Do(func() {
-			settings.Logger().Warn("throttle: Request.Route is empty, since the limiter is mounted " +
-				"where it can't see the route; on Echo mount it with Use, not Pre, and otherwise inside the router " +
-				"or with no other middleware between them")
-		})
+	if _, visible := findRoute(keys.Request(r)); !visible && settings.RouteUnseen.CompareAndSwap(false, true) {
+		settings.Logger().Warn("throttle: Request.Route is empty, since the limiter is mounted " +
+			"where it can't see the route; on Echo mount it with Use, not Pre, and otherwise inside the router " +
+			"or with no other middleware between them")
 	}
 	return ""
 }

@@ -247,10 +247,8 @@ func (rv *resolver) readKey(ch *check, req *Request) error {
 	default:
 		return fmt.Errorf("Key: %w", err)
 	}
-	if suspect != nil {
-		r.missingLogged.Do(func() {
-			r.logger().Warn("throttle: counting by client address: "+suspect.MissingHint(), "rule", r.Name)
-		})
+	if suspect != nil && !r.missingLogged.Load() && r.missingLogged.CompareAndSwap(false, true) {
+		r.logger().Warn("throttle: counting by client address: "+suspect.MissingHint(), "rule", r.Name)
 	}
 	ch.key = bytes
 	ch.subject = rv.hasher.Subject(&r.space, bytes)
@@ -309,14 +307,4 @@ func (rv *resolver) fairKey(cs *checks, req *Request) uint64 {
 		by.rule.complain("throttle: Queue.FairBy failed, so the request waits by its address", err)
 	}
 	return rv.hasher.Subject(&by.rule.space, rv.keys.ReadMissing(req.inner())).Hash()
-}
-
-// usualLimit returns the limit that holds once the check's override has ended, or
-// zero if that is unknown. Req is nil without HTTP.
-func (ch *check) usualLimit(req *Request) (Limit, error) {
-	if req == nil {
-		return *ch.replaced, nil
-	}
-	req.inner().TurnTo(ch.rule.index)
-	return ch.rule.limitFor(req)
 }

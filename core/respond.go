@@ -131,8 +131,8 @@ func (r response) setRefusalHeaders(contentType string) renamed {
 	r.reply.SetRefusal(h, v.retryAfter(), contentType)
 
 	longest := -1
-	for i, w := range v.waits {
-		if v.refuses(i) && cs.list[i].rule.showsQuota && (longest < 0 || w.told > v.waits[longest].told) {
+	for i, d := range v.delays {
+		if v.refuses(i) && cs.list[i].rule.showsQuota && (longest < 0 || d.retryAfter > v.delays[longest].retryAfter) {
 			longest = i
 		}
 	}
@@ -177,7 +177,8 @@ func problemOf(cs *checks, v *verdict, names renamed) *Problem {
 	case op.Limit.N() == 0:
 		p.Detail = fmt.Sprintf("The limit is %v, so a request can never fit. "+useless, op.Limit, wait)
 	case !op.Limit.CanFit(op.Cost):
-		p.Detail = fmt.Sprintf("A request that costs %d can never fit the limit of %v. "+useless, op.Cost, op.Limit, wait)
+		const format = "A request that costs %d can never fit the limit of %v. " + useless
+		p.Detail = fmt.Sprintf(format, op.Cost, op.Limit, wait)
 	}
 	p.RetryAfter = v.retryAfter()
 	for i := range cs.list {

@@ -19,10 +19,10 @@ const (
 	endlessBanWait = 24 * time.Hour
 )
 
-// A wait is the time until a check has room. It is zero for one that has.
-type wait struct {
-	// told is what the client hears.
-	told time.Duration
+// A delay is the time until a check has room. It is zero for one that has.
+type delay struct {
+	// retryAfter is what the client hears.
+	retryAfter time.Duration
 	// full is the wait if nothing unforeseen makes room sooner. Waiting lines go by it.
 	full time.Duration
 	// turnedAwayAt is set, in Unix microseconds, if it was the check's line that refused.
@@ -41,8 +41,8 @@ type outlook struct {
 	usual        Limit
 }
 
-// waitOf returns the wait of an op that was refused.
-func waitOf(op *stores.Op, o *outlook) wait {
+// delayOf returns the wait of an op that was refused.
+func delayOf(op *stores.Op, o *outlook) delay {
 	full := op.Result.RetryAfter
 	if o.overrideLeft > 0 {
 		full = waitPastOverride(op, o.overrideLeft, o.usual)
@@ -50,14 +50,14 @@ func waitOf(op *stores.Op, o *outlook) wait {
 	if full <= 0 { // a store that refuses is believed, even if it doesn't say for how long
 		full = shortestWait
 	}
-	told := full
+	retryAfter := full
 	if o.inOutage {
-		told = min(told, longestInOutage)
+		retryAfter = min(retryAfter, longestInOutage)
 	}
 	if o.refundDue {
-		told = min(told, shortestWait)
+		retryAfter = min(retryAfter, shortestWait)
 	}
-	return wait{told: told, full: full}
+	return delay{retryAfter: retryAfter, full: full}
 }
 
 // waitPastOverride returns a wait after which op's cost fits the usual limit, which
@@ -75,42 +75,42 @@ func waitPastOverride(op *stores.Op, left time.Duration, usual Limit) time.Durat
 }
 
 // behindLine returns the wait of a request that a line has turned away, at now.
-func (w wait) behindLine(lineWait time.Duration, now time.Time) wait {
-	told := cmp.Or(max(w.told, lineWait), shortestWait)
-	return wait{told: told, full: max(w.full, told), turnedAwayAt: now.UnixMicro()}
+func (d delay) behindLine(lineWait time.Duration, now time.Time) delay {
+	retryAfter := cmp.Or(max(d.retryAfter, lineWait), shortestWait)
+	return delay{retryAfter: retryAfter, full: max(d.full, retryAfter), turnedAwayAt: now.UnixMicro()}
 }
 
 // standing returns a refused check's quota as the client is told it, from the store's
 // result. Either is nil if it is unknown.
-func (w *wait) standing(result *stores.Result) *stores.Result {
-	if w.turnedAwayAt != 0 { // what is left belongs to those who wait
-		result = cmp.Or(result, &stores.Result{Now: w.turnedAwayAt})
+func (d *delay) standing(result *stores.Result) *stores.Result {
+	if d.turnedAwayAt != 0 { // what is left belongs to those who wait
+		result = cmp.Or(result, &stores.Result{Now: d.turnedAwayAt})
 		return &stores.Result{
 			Used:       result.Used,
-			RetryAfter: w.told,
-			ResetAfter: max(result.ResetAfter, w.told),
+			RetryAfter: d.retryAfter,
+			ResetAfter: max(result.ResetAfter, d.retryAfter),
 			BlockedFor: result.BlockedFor,
 			Now:        result.Now,
 		}
 	}
-	if result == nil || result.RetryAfter == w.told {
+	if result == nil || result.RetryAfter == d.retryAfter {
 		return result
 	}
-	told := *result
-	told.RetryAfter = w.told
-	return &told
+	shown := *result
+	shown.RetryAfter = d.retryAfter
+	return &shown
 }
 
-// endsFirst reports whether an override, which may be nil, ends within the result's
-// wait, and when. A block outlasts it.
-func endsFirst(override *overrides.Entry, result *stores.Result) (left time.Duration, ok bool) {
+// endsFirst returns the time left of an override that ends within the result's wait,
+// and otherwise 0. The override may be nil. A block outlasts it.
+func endsFirst(override *overrides.Entry, result *stores.Result) time.Duration {
 	if override == nil || !override.HasEnd() || result.BlockedFor > 0 {
-		return 0, false
+		return 0
 	}
 	if left := override.TimeLeft(); left < result.RetryAfter {
-		return left, true
+		return left
 	}
-	return 0, false
+	return 0
 }
 
 func banWait(ban *overrides.Entry) time.Duration {

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -193,7 +193,7 @@ type rule struct {
 	body     *reply.Template
 
 	logger        func() *slog.Logger
-	missingLogged sync.Once
+	missingLogged atomic.Bool
 	complaints    rate.Sometimes
 }
 
@@ -282,5 +282,9 @@ func validateCost(cost int) error {
 
 // complain logs, at most once a minute, an error that no client is told of.
 func (r *rule) complain(message string, err error) {
-	r.complaints.Do(func() { r.logger().Warn(message, "rule", r.Name, "error", err) })
+	due := false
+	r.complaints.Do(func() { due = true }) // Do holds a lock, so a slow log would hold up other requests
+	if due {
+		r.logger().Warn(message, "rule", r.Name, "error", err)
+	}
 }

@@ -160,12 +160,6 @@ func (set *ruleSet) logger() *slog.Logger {
 	return cmp.Or(set.Logger, slog.Default()).With("limiter", set.Name)
 }
 
-var guardModes = map[Outage]guard.Mode{
-	OutageFallBack: guard.FallBack,
-	OutageRefuse:   guard.Refuse,
-	OutageAdmit:    guard.Admit,
-}
-
 func (set *ruleSet) useStore(store *guard.Client) {
 	set.store = store
 	set.documents = storeinfo.NewDocuments(store, set.Name, set.Secret)
@@ -174,7 +168,7 @@ func (set *ruleSet) useStore(store *guard.Client) {
 func (set *ruleSet) storeOptions() guard.Options {
 	options := guard.Options{
 		Timeout:  set.StoreTimeout,
-		Mode:     guardModes[set.Outage],
+		Mode:     guard.Mode(set.Outage),
 		MaxBytes: set.FallbackMaxBytes,
 		Name:     set.Name,
 		Logger:   set.Logger,

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -59,24 +60,6 @@ func (w *waiter) findsLine() (found bool) {
 		}
 	}
 	return found
-}
-
-// isRefusedOutright reports whether a rule that is never waited for refuses the checks.
-// Left until its turn in another rule's line, a guesser would be paced and not trip the rule.
-func (w *waiter) isRefusedOutright() bool {
-	cs := w.checks
-	var only guard.Request // with the other rules, a cached refusal could answer for them all
-	for i, op := range cs.Ops {
-		if !op.Shadow && !mayBeWaitedFor(cs.list[i].rule.Rule) {
-			op.Verb = stores.Check
-			only.Ops = append(only.Ops, op)
-		}
-	}
-	if len(only.Ops) == 0 {
-		return false
-	}
-	err := cs.set.store.Decide(w.ctx, &only)
-	return err == nil && outcomeOf(only.Ops) == OutcomeRefused
 }
 
 // joinUnasked stands in a line that is there, without asking the store first.
@@ -206,16 +189,6 @@ func (w *waiter) finish() {
 	}
 }
 
-// lacksAnswer reports whether a waiter that was turned away should ask the store once more.
-// If it has to do without, its verdict knows nothing of any check.
-func (w *waiter) lacksAnswer() bool {
-	if w.hasVerdict {
-		return false
-	}
-	w.verdict.reset(OutcomeFailed)
-	return waitq.Ended(w.ctx) == nil
-}
-
 var waitEnds = [...]WaitEnd{
 	waitq.TooLong:   WaitTooLong,
 	waitq.TimedOut:  WaitTimedOut,
@@ -235,10 +208,10 @@ func (w *waiter) turnAway() {
 		refusal := w.place.Refusal()
 		i := slices.IndexFunc(cs.Ops, func(op stores.Op) bool { return op.ID == refusal.ID })
 		if !v.refused() {
-			v.waits = make([]wait, len(cs.Ops))
+			v.delays = make([]delay, len(cs.Ops))
 		}
 		v.outcome = OutcomeRefused
-		v.waits[i] = v.waits[i].behindLine(refusal.RetryAfter, time.Now())
+		v.delays[i] = v.delays[i].behindLine(refusal.RetryAfter, time.Now())
 		v.findRefuser()
 	}
 	v.waitEnd = waitEnds[w.status]
@@ -272,7 +245,8 @@ func (w *waiter) needs() []waitq.Need {
 		if v.answered {
 			need.Result = op.Result
 			if v.refuses(i) {
-				need.Result.RetryAfter = v.waits[i].full
+				need.Result.RetryAfter = v.delays[i].full
+				need.Result.Now = cmp.Or(op.Result.Now, time.Now().UnixMicro()) // a bare refusal is one too
 			}
 			if ch.override != nil && ch.override.HasEnd() {
 				need.LimitEnds = ch.override.TimeLeft()

@@ -37,7 +37,7 @@ type Store interface {
 // A limiter times the whole Apply of any other store.
 //
 // A limiter calls Apply here too, so that a wrapper which embeds a Queued store gets
-// every call. Apply must hand the call on to [ApplyQueued].
+// every call. Apply must hand the call on to [ApplyQueued], or to a Queued store that it wraps.
 type Queued interface {
 	Store
 

@@ -91,7 +91,8 @@ func (h *Handler) serveReset(x exchange) *problem {
 	for i, t := range targets {
 		n, err := t.reset(ctx, reports[i].limits)
 		h.logReset(x, reports[i], err)
-		if cleared += n; err != nil {
+		cleared += n
+		if err != nil {
 			return problemOf(err, resetEffect(cleared, err))
 		}
 		t.addNotes(&reports[i], true)

@@ -69,7 +69,8 @@ func (h *Handler) serveOverride(x exchange) *problem {
 	if refusal != nil {
 		return refusal
 	}
-	if o.Ban = x.query.Ban; o.Ban == (x.query.Limit != "") {
+	o.Ban = x.query.Ban
+	if o.Ban == (x.query.Limit != "") {
 		return newProblem(http.StatusBadRequest, `Give either "limit", such as "600/minute" or "unlimited", or "ban": true.`)
 	}
 	var err error

@@ -105,10 +105,11 @@ func (t *target) look(ctx context.Context, r *keyReport, refusedUnder core.Limit
 			return err
 		}
 	}
-	if r.limits = t.rule.limits(); t.refusedUnder != (core.Limit{}) && !slices.Contains(r.limits, t.refusedUnder) && t.rule.LimitFunc != nil {
+	r.limits = t.rule.limits()
+	isNewPlan := t.rule.LimitFunc != nil && !slices.Contains(r.limits, t.refusedUnder)
+	isNewKind := !hasKind(r.limits, t.refusedUnder) // it was charged by way of WithLimit
+	if t.refusedUnder != (core.Limit{}) && (isNewPlan || isNewKind) {
 		r.limits = append(r.limits, t.refusedUnder)
-	} else if t.refusedUnder != (core.Limit{}) && !hasKind(r.limits, t.refusedUnder) {
-		r.limits = append(r.limits, t.refusedUnder) // it was charged by way of WithLimit
 	}
 	entries, err := t.counter.Overrides(ctx)
 	if err != nil {
@@ -116,9 +117,11 @@ func (t *target) look(ctx context.Context, r *keyReport, refusedUnder core.Limit
 	}
 	shown := r.limits
 	for _, e := range entries {
-		if r.Overrides = append(r.Overrides, newEntry(r.Limiter, e)); e.Limit != (core.Limit{}) {
+		r.Overrides = append(r.Overrides, newEntry(r.Limiter, e))
+		if e.Limit != (core.Limit{}) {
 			// Peek shows the override, and allows for the rule's own limit at its end.
-			shown, r.limits = []core.Limit{cmp.Or(t.rule.Limit, e.Limit)}, append(r.limits, e.Limit)
+			shown = []core.Limit{cmp.Or(t.rule.Limit, e.Limit)}
+			r.limits = append(r.limits, e.Limit)
 		}
 	}
 	for _, limit := range shown {
@@ -126,11 +129,19 @@ func (t *target) look(ctx context.Context, r *keyReport, refusedUnder core.Limit
 		if err != nil {
 			return err
 		}
-		if limit = quota.Limit; limit != core.Unlimited() {
+		limit = quota.Limit
+		if limit != core.Unlimited() {
 			r.Standings = append(r.Standings, standing{
-				Limit: limit.String(), LimitText: limitText(limit), Capacity: limit.Capacity(), Used: quota.Used, Remaining: quota.Remaining,
-				RetryAfterSeconds: quota.RetryAfter.Seconds(), BlockedSeconds: quota.BlockedFor.Seconds(), WholeAt: quota.Reset.UTC(),
-				Slots: guard.IsSlots(limit), RefusedUnder: limit == refusedUnder,
+				Limit:             limit.String(),
+				LimitText:         limitText(limit),
+				Capacity:          limit.Capacity(),
+				Used:              quota.Used,
+				Remaining:         quota.Remaining,
+				RetryAfterSeconds: quota.RetryAfter.Seconds(),
+				BlockedSeconds:    quota.BlockedFor.Seconds(),
+				WholeAt:           quota.Reset.UTC(),
+				Slots:             guard.IsSlots(limit),
+				RefusedUnder:      limit == refusedUnder,
 			})
 		}
 	}

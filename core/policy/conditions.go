@@ -2,7 +2,7 @@ package policy
 
 import (
 	"errors"
-	"sync"
+	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
 
@@ -206,19 +206,16 @@ func (c *condition) readIs(key core.Key, n *node) error {
 // finds returns the test of whether find gives any text. It logs the first error that
 // isn't a client's fault, since nothing else would show it.
 func finds(n *node, find func(keys.Request) (string, error)) test {
-	var logged sync.Once
+	var logged atomic.Bool
 	path := n.path()
 	return func(req keys.Request) answer {
 		text, err := find(req)
 		if err == nil || errors.Is(err, keys.ErrSkipped) {
 			return answerOf(text != "")
 		}
-		if !isClientsFault(err) {
-			logger := req.Settings().Logger
-			logged.Do(func() {
-				logger().Warn("throttle: a condition can't be read, so the request is counted",
-					"at", path, "error", err)
-			})
+		if !isClientsFault(err) && logged.CompareAndSwap(false, true) {
+			const message = "throttle: a condition can't be read, so the request is counted"
+			req.Settings().Logger().Warn(message, "at", path, "error", err)
 		}
 		return unknown
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/throttle/throttle/core"
 	"github.com/throttle/throttle/core/ident"
+	"github.com/throttle/throttle/core/ident/phone"
 	"github.com/throttle/throttle/core/internal/metrics"
 	"github.com/throttle/throttle/core/policy"
 	"github.com/throttle/throttle/stores"
@@ -112,6 +113,7 @@ func TestReloadKnowsWhichKeysCountAlike(t *testing.T) {
 		"short": upTo(1), "long": upTo(5),
 		"first": core.Value(tenantKey(1)), "second": core.Value(tenantKey(2)),
 		"name": ident.Username(core.Query("name")),
+		"us":   phone.Number(core.Query("to"), "US"), "de": phone.Number(core.Query("to"), "DE"),
 	}
 	o.Keys["brief"] = o.Keys["short"]
 	byKey := func(key string) string { return api("{name: r, limit: 3/hour, key: " + key + "}") }
@@ -120,6 +122,7 @@ func TestReloadKnowsWhichKeysCountAlike(t *testing.T) {
 		{byKey("short"), byKey("long"), "[api.r]"},
 		{byKey("first"), byKey("second"), "[api.r]"},
 		{byKey("{username: {query: name}}"), byKey("{email: {query: name}}"), "[api.r]"},
+		{byKey("us"), byKey("de"), "[api.r]"},
 		{byKey("short"), byKey("brief"), "[]"},
 		{byKey("name"), byKey("{username: {query: name}}"), "[]"},
 		{login, login + " # again", "[]"},

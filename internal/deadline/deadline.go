@@ -39,14 +39,7 @@ func RunFor(ctx context.Context, crowd *Crowd, timeout time.Duration, call func(
 	var paused atomic.Int32
 	ctx = context.WithValue(ctx, pauseKey{}, &paused)
 	done := make(chan error, 1)
-	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				done <- fmt.Errorf("panic in a call to the store: %v", cause)
-			}
-		}()
-		done <- call(ctx)
-	}()
+	go func() { done <- recovering(ctx, call) }()
 
 	clock := Start(time.Now(), timeout)
 	for clock.Used() < timeout {
@@ -67,6 +60,19 @@ func RunFor(ctx context.Context, crowd *Crowd, timeout time.Duration, call func(
 		return err
 	default:
 		return ErrExceeded
+	}
+}
+
+func recovering(ctx context.Context, call func(context.Context) error) (err error) {
+	defer Recover(&err)
+	return call(ctx)
+}
+
+// Recover is deferred around a call to a store, and makes its panic the error. Many
+// calls are made in the background, where a panic would end the process.
+func Recover(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic in a call to the store: %v", cause)
 	}
 }
 

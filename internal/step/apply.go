@@ -19,7 +19,7 @@ func Apply(clock Clock, ops []stores.Op, states []State) {
 		s := &states[i]
 		op.Result = stores.Result{Allowed: true, Now: clock.Now + clock.ToUnix}
 		s.catchUp(clock.Now, op)
-		if Judges(op.Verb) {
+		if judges(op.Verb) {
 			s.judge(clock, op)
 			admitted = admitted && (op.Result.Allowed || op.Shadow || op.Verb != stores.Charge)
 		}
@@ -58,8 +58,8 @@ func Apply(clock Clock, ops []stores.Op, states []State) {
 	}
 }
 
-// Judges reports whether an op with this verb can be refused.
-func Judges(verb stores.Verb) bool {
+// judges reports whether an op with this verb can be refused.
+func judges(verb stores.Verb) bool {
 	return verb == stores.Charge || verb == stores.Check || verb == stores.Peek
 }
 

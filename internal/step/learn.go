@@ -47,7 +47,7 @@ func (s *State) Learn(at int64, op *stores.Op) {
 	s.Block = Block{}
 	if until := at + r.BlockedFor.Microseconds(); until > now {
 		s.Block = Block{Until: until, Forget: until, Length: until - at, Room: realBlock}
-	} else if s.Used == 0 && (known || !Judges(op.Verb)) {
+	} else if s.Used == 0 && (known || !judges(op.Verb)) {
 		s.Block = Block{Forget: now + keepEmpty}
 	}
 	s.Changed = true

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/internal/deadline"
+	"github.com/throttle/throttle/internal/wrapped"
 	"github.com/throttle/throttle/stores"
 	"github.com/throttle/throttle/stores/kvstore"
 )
@@ -283,6 +284,18 @@ func TestUnreadableValueIsMended(t *testing.T) {
 type twoNodes struct{ *staged }
 
 func (twoNodes) Node(id stores.ID) string { return []string{"even", "odd"}[id[0]%2] }
+
+func TestApplyWithinMakesAStoresNodesKnown(t *testing.T) {
+	var isSharded bool
+	ctx := wrapped.WithCallback(t.Context(), func(store any) time.Duration {
+		_, ok := store.(stores.Sharded)
+		isSharded = isSharded || ok
+		return time.Second
+	})
+	store := kvstore.New(twoNodes{stage(nil)}).(stores.Queued)
+	require.NoError(t, store.ApplyWithin(ctx, time.Second, nil))
+	assert.True(t, isSharded)
+}
 
 func TestSilentNodeHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

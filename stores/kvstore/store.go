@@ -45,6 +45,11 @@ func (s shardedStore) Apply(ctx context.Context, ops []stores.Op) error {
 	return stores.ApplyQueued(ctx, s, ops)
 }
 
+func (s shardedStore) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
+	wrapped.Report(ctx, s)
+	return s.store.ApplyWithin(ctx, timeout, ops)
+}
+
 func (s shardedStore) Node(id stores.ID) string { return s.node(id) }
 
 func newStore(backend Backend) *store {
@@ -65,7 +70,7 @@ func (s *store) Apply(ctx context.Context, ops []stores.Op) error {
 }
 
 func (s *store) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
-	wrapped.Report(ctx, s)
+	wrapped.Report(ctx, s) // a wrapper may call this in place of Apply
 	if err := ctx.Err(); err != nil || len(ops) == 0 {
 		return queue.NotSent(err)
 	}

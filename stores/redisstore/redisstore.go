@@ -89,7 +89,7 @@ func New(client redis.UniversalClient, options Options) *Store {
 	return s
 }
 
-// Apply implements [stores.Store], with 250 ms for each trip to a server.
+// Apply implements [stores.Store], with the limiter's timeout for each trip to a server.
 func (s *Store) Apply(ctx context.Context, ops []stores.Op) error {
 	return stores.ApplyQueued(ctx, s, ops)
 }
@@ -97,7 +97,7 @@ func (s *Store) Apply(ctx context.Context, ops []stores.Op) error {
 // ApplyWithin implements [stores.Queued]. It returns ctx's error,
 // [stores.ErrBusy], or a [*stores.NodeError] for each server that failed.
 func (s *Store) ApplyWithin(ctx context.Context, timeout time.Duration, ops []stores.Op) error {
-	wrapped.Report(ctx, s)
+	wrapped.Report(ctx, s) // a wrapper may call this in place of Apply
 	if err := ctx.Err(); err != nil || len(ops) == 0 {
 		return queue.NotSent(err)
 	}

@@ -16,7 +16,7 @@ var errShadowFailed = fmt.Errorf("a shadow rule's counter was not reached: %w", 
 
 // A Request is counters to charge together. Its slices are reused.
 type Request struct {
-	// Ops all have the verb Charge.
+	// Ops all have the verb Charge, or all Check.
 	Ops []stores.Op
 
 	notes []note // one for each op, if the store is shared

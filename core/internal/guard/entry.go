@@ -12,13 +12,13 @@ import (
 // An entry is a change that the store hasn't had. Its states are:
 //
 //	waiting  In the journal. A refund lowers a charge here, and a later charge may
-//	         merge with it. It goes on to sending, or is dropped.
+//	         merge with it. It goes on to sending, or is removed.
 //	sending  In a call, whose end a refund waits for. An answer makes it sent. After a
 //	         failure it is waiting again if the call surely didn't run or is safe to
 //	         repeat, and else lost.
 //	sent     The store has it, and op.Result holds the receipt.
 //	lost     The store may or may not have it. It is never sent again.
-//	dropped  It no longer counts, was refunded, or found no room.
+//	removed  It no longer counts, was refunded, or found no room.
 type entry struct {
 	kind  entryKind
 	state entryState
@@ -37,7 +37,7 @@ const (
 	sending
 	sent
 	lost
-	dropped
+	removed
 )
 
 type entryKind uint8

@@ -110,8 +110,9 @@ func (c *Client) noteFailure(t trip, node string, cause error) {
 	if c.guard.answeredAfter(node, max(t.sent, t.answered-timeout.Microseconds()/2)) {
 		return
 	}
+	timedOut := errors.Is(cause, deadline.ErrExceeded) || errors.Is(cause, context.DeadlineExceeded)
 	for _, b := range c.guard.health.breakers.Values() {
-		if b.store.Timeout() > timeout && errors.Is(cause, deadline.ErrExceeded) {
+		if b.store.Timeout() > timeout && timedOut {
 			continue
 		}
 		o := &outage{node: node, began: time.Now()}

@@ -194,7 +194,7 @@ func (j *journal) awaitCall(e *entry) {
 func (j *journal) lower(e *entry, amount int64) {
 	e.op.Cost -= min(amount, e.op.Cost)
 	if e.op.Cost == 0 {
-		e.state = dropped
+		e.state = removed
 		j.removeEnded(e.op.ID, j.backlogs[e.op.ID])
 	}
 }
@@ -202,7 +202,7 @@ func (j *journal) lower(e *entry, amount int64) {
 func (j *journal) dropObsolete(id stores.ID, b *backlog, now int64) {
 	for _, e := range b.entries {
 		if e.state == waiting && e.obsolete(now) {
-			e.state = dropped
+			e.state = removed
 		}
 	}
 	j.removeEnded(id, b)
@@ -246,7 +246,7 @@ func (j *journal) makeRoom(now int64) {
 	}
 	slices.SortFunc(candidates, func(a, b *entry) int { return cmp.Compare(a.significance(now), b.significance(now)) })
 	for _, e := range candidates[:excess] {
-		e.state = dropped
+		e.state = removed
 	}
 	j.noteDropped(excess)
 	for id, b := range j.backlogs {

@@ -17,7 +17,7 @@ type Status struct {
 	// Memory describes the store in memory, or else the view.
 	Memory memstore.Stats
 	// Unsent counts the journal's entries, but for those that merely trail their
-	// requests. Dropped counts those it had no room for.
+	// requests. Dropped counts those that found no room or were lost.
 	Unsent  int
 	Dropped uint64
 }

@@ -62,9 +62,9 @@ func (g *guard) learn(t trip, op *stores.Op, request []stores.Op) stores.Receipt
 	b := j.backlogs[op.ID]
 	if b == nil {
 		j.mu.Unlock()
-	} else {
-		defer j.mu.Unlock()
+		return g.view.learn(t, op, request, nil)
 	}
+	defer j.mu.Unlock()
 	return g.view.learn(t, op, request, b)
 }
 

@@ -56,10 +56,10 @@ func (k Key) IsZero() bool { return k.parts == nil }
 func (k Key) IsGlobal() bool { return len(k.Parts()) == 0 }
 
 // IsAddress reports whether the key counts by the client's address and nothing else.
-func (k Key) IsAddress() bool { return !k.IsGlobal() && !k.HasText() }
+func (k Key) IsAddress() bool { return !k.IsGlobal() && !k.hasText() }
 
-// HasText reports whether some part is not the client's address.
-func (k Key) HasText() bool { return slices.ContainsFunc(k.parts, Part.IsText) }
+// hasText reports whether some part is not the client's address.
+func (k Key) hasText() bool { return slices.ContainsFunc(k.parts, Part.IsText) }
 
 // IsIdentity reports whether some part names an account.
 func (k Key) IsIdentity() bool { return slices.ContainsFunc(k.parts, Part.IsIdentity) }
@@ -96,7 +96,7 @@ func (k Key) Public() Key {
 
 // Identity returns the key with each text as the name of an account, spelled by spelling.
 func (k Key) Identity(spelling *Spelling) Key {
-	if k.err == nil && (spelling.canonical == nil || !k.HasText()) {
+	if k.err == nil && (spelling.canonical == nil || !k.hasText()) {
 		return Invalid(errors.New(`an identity needs a function and a key that reads text, such as Field("username")`))
 	}
 	return k.changeTexts(func(p *Part) {

@@ -31,16 +31,15 @@ func NewReader() Reader { return Reader{serial: rand.Uint64()} }
 
 // Reset readies the Reader for another request. The Bytes that it has returned are then void.
 func (rd *Reader) Reset() {
-	const mostKept = 4 << 10 // a client's huge key shouldn't stay in memory
-	if cap(rd.bytes) > mostKept {
-		rd.bytes = nil
-	}
 	rd.bytes = rd.bytes[:0]
 	rd.hasOrigin = false
 	if rd.last.spellings != nil {
 		rd.last = lastSpelled{}
 	}
 }
+
+// IsLarge reports whether the Reader has read a key too long to keep in memory.
+func (rd *Reader) IsLarge() bool { return cap(rd.bytes) > 4<<10 }
 
 // Origin returns where req came from. Req must have Settings.
 func (rd *Reader) Origin(req *Request) *forwarding.Origin {

@@ -3,7 +3,7 @@ package key
 import (
 	"log/slog"
 	"net/http"
-	"sync"
+	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/forwarding"
 	"github.com/throttle/throttle/core/internal/route"
@@ -39,7 +39,7 @@ type Settings struct {
 	// FindRoute asks the router, if the limiter is mounted where that is visible.
 	FindRoute func(Request) (_ route.Endpoint, visible bool)
 	// RouteUnseen logs that the limiter can't see the route.
-	RouteUnseen sync.Once
+	RouteUnseen atomic.Bool
 }
 
 // Init fills in a request that no limiter has taken yet. The framework may be nil.

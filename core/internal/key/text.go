@@ -51,7 +51,8 @@ func (p *Part) Sent(req Request) ([]string, error) {
 	first, repeats, err := p.values(&req)
 	var texts []string
 	for _, text := range append([]string{first}, repeats...) {
-		if text = p.tidy(text); text != "" {
+		text = p.tidy(text)
+		if text != "" {
 			texts = append(texts, text)
 		}
 	}

@@ -31,14 +31,15 @@ func (info *Info) Within(timeout time.Duration) *Caller {
 func (c *Caller) Timeout() time.Duration { return c.timeout }
 
 // Apply always calls the Apply of the outermost store, so that no wrapper is skipped.
-func (c *Caller) Apply(ctx context.Context, ops []stores.Op) error {
+func (c *Caller) Apply(ctx context.Context, ops []stores.Op) (err error) {
 	ctx = wrapped.WithCallback(ctx, c.callback)
 	if _, ok := c.store.(stores.Queued); ok {
+		defer deadline.Recover(&err)
 		return c.store.Apply(ctx, ops) // it keeps the deadline, which the callback gives it
 	}
 	own := slices.Clone(ops) // an abandoned call goes on writing to it
 	var returned atomic.Bool
-	err := deadline.Run(ctx, c.timeout, func(ctx context.Context) error {
+	err = deadline.Run(ctx, c.timeout, func(ctx context.Context) error {
 		defer returned.Store(true)
 		return c.store.Apply(ctx, own)
 	})

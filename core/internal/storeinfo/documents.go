@@ -59,7 +59,7 @@ func (d *Documents) Find(ctx context.Context) error {
 		return err
 	}
 	const format = "throttle: a %T can't hold overrides or bans; " +
-		"build it on kvstore, or make it a stores.DocumentStore: %w"
+		"build it on kvstore, make it a stores.DocumentStore, or give a wrapper an Unwrap method: %w"
 	return fmt.Errorf(format, d.store.store, errors.ErrUnsupported)
 }
 

@@ -287,7 +287,8 @@ func (w *Waiter) keyFor(need *Need) uint64 {
 // shareIn sums up the others in the waiter's share of ln.
 func (w *Waiter) shareIn(ln *line, need *Need) (others tally) {
 	if s := ln.shares[w.keyFor(need)]; s != nil {
-		if others = s.all; s == w.share {
+		others = s.all
+		if s == w.share {
 			others.add(-1, w.need.Cost)
 		}
 	}
@@ -416,7 +417,8 @@ func (w *Waiter) count(sign int) {
 // that for the caller to tidy.
 func (w *Waiter) comeBack() *share {
 	s := w.behind
-	if w.behind = nil; s == nil || s.away != w {
+	w.behind = nil
+	if s == nil || s.away != w {
 		return nil
 	}
 	s.away, s.got = nil, max(s.got, s.line.clock) // it has saved nothing up meanwhile

@@ -59,7 +59,8 @@ type Trip struct {
 
 func newTrip(ctx context.Context, q *Queue, now time.Time, batch []*Request) *Trip {
 	t := &Trip{queue: q, batch: batch, timeout: batch[0].timeout, arrived: now, since: now, first: q.state == cold}
-	if t.send = batch[0].send; t.send == nil {
+	t.send = batch[0].send
+	if t.send == nil {
 		t.send = q.options.Send
 	}
 	t.ctx, t.cancel = context.WithCancel(ctx)
