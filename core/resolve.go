@@ -26,14 +26,14 @@ type resolver struct {
 	overrides *overrides.Snapshot
 	// overridesEnd is when the first of the overrides that were applied ends.
 	overridesEnd int64
-	// readings has the keys that findBan has read, so that no function of the user's is called twice.
-	readings []reading
-	keys     key.Reader
-	hasher   key.Hasher
+	// knownKeys has the keys that findBan has read, so that no function of the user's is called twice.
+	knownKeys []knownKey
+	keys      key.Reader
+	hasher    key.Hasher
 }
 
-// A reading is a request's key under a rule that has overrides, or the error of reading it.
-type reading struct {
+// A knownKey is a request's key under a rule that has overrides, or the error of reading it.
+type knownKey struct {
 	check
 	ban *overrides.Entry
 	err error
@@ -43,7 +43,7 @@ func (rv *resolver) reset(set *ruleSet) {
 	rv.set = set
 	rv.overrides = nil
 	rv.overridesEnd = overrides.Never
-	rv.readings = rv.readings[:0]
+	rv.knownKeys = rv.knownKeys[:0]
 	rv.keys.Reset()
 }
 
@@ -115,25 +115,25 @@ func (rv *resolver) searchBans(req *Request, pick func(*rule) bool) (ban *overri
 		if !rv.overrides.HasRule(r.Name) || !pick(r) {
 			continue
 		}
-		if rv.reading(r) == nil {
-			rv.readings = append(rv.readings, rv.readOverridable(r, req))
+		if rv.knownKey(r) == nil {
+			rv.knownKeys = append(rv.knownKeys, rv.readOverridable(r, req))
 		}
-		ban = longerBan(ban, rv.reading(r).ban)
+		ban = longerBan(ban, rv.knownKey(r).ban)
 	}
 	return ban
 }
 
-func (rv *resolver) reading(r *rule) *reading {
-	for i := range rv.readings {
-		if rv.readings[i].rule == r {
-			return &rv.readings[i]
+func (rv *resolver) knownKey(r *rule) *knownKey {
+	for i := range rv.knownKeys {
+		if rv.knownKeys[i].rule == r {
+			return &rv.knownKeys[i]
 		}
 	}
 	return nil
 }
 
-func (rv *resolver) readOverridable(r *rule, req *Request) reading {
-	found := reading{check: check{rule: r}, err: key.ErrSkipped}
+func (rv *resolver) readOverridable(r *rule, req *Request) knownKey {
+	found := knownKey{check: check{rule: r}, err: key.ErrSkipped}
 	req.inner().TurnTo(r.index)
 	if r.skips(req) {
 		return found
@@ -208,7 +208,7 @@ func (rv *resolver) resolveAddress(cs *checks, req *Request, pick func(*rule) bo
 // error is key.ErrSkipped if the rule doesn't limit req. Unless findBan needed the key,
 // it is read last, so that an unlimited caller needs none.
 func (rv *resolver) resolveRule(ch *check, req *Request) (limit Limit, err error) {
-	r, known := ch.rule, rv.reading(ch.rule)
+	r, known := ch.rule, rv.knownKey(ch.rule)
 	req.inner().TurnTo(r.index)
 	switch {
 	case known == nil && r.skips(req), known != nil && errors.Is(known.err, key.ErrSkipped):

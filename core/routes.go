@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/route"
@@ -33,8 +32,7 @@ const (
 )
 
 // A RouteFinder is a [Framework] that can tell more of a route than its pattern.
-// Only a limiter whose rules have Routes asks. Without it, the pattern is read in
-// [SyntaxCommon].
+// Without it, the pattern is read in [SyntaxCommon].
 type RouteFinder interface {
 	// FindRoute returns the request's method, the router's syntax, and the route that it
 	// picks, whose Path is "" if there is none. Visible is false if the limiter is
@@ -52,8 +50,7 @@ func findRoute(req key.Request) (_ route.Endpoint, visible bool) {
 		endpoint.Method = cmp.Or(endpoint.Method, r.Method)
 		return route.Endpoint(endpoint), visible
 	case nil:
-		path := r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):]
-		return route.Endpoint{Method: r.Method, Path: path, Syntax: SyntaxServeMux}, path != ""
+		return route.Endpoint{Method: r.Method, Path: r.Pattern, Syntax: SyntaxServeMux}, r.Pattern != ""
 	default:
 		return route.Endpoint{Method: r.Method, Path: framework.Route(native)}, true
 	}

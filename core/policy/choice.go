@@ -3,16 +3,11 @@ package policy
 import (
 	"cmp"
 	"strings"
-	"sync/atomic"
 
 	"github.com/throttle/throttle/core"
 	keys "github.com/throttle/throttle/core/internal/key"
 	"github.com/throttle/throttle/core/internal/route"
-	"github.com/throttle/throttle/internal/memo"
 )
-
-// mostKnownRoutes is far more than a router has. It bounds an adapter that gives paths for routes.
-const mostKnownRoutes = 1 << 16
 
 // A choice finds which of the file's values a request has for a key: a rule's plans, or
 // those of an "is". It is safe for concurrent use once it has them all.
@@ -34,8 +29,7 @@ type value struct {
 type routeNames struct {
 	byShape map[string]string
 	// known has the name, or "", of each route that a request has had.
-	known [route.ServeMux + 1]memo.Map[string]
-	size  atomic.Int64
+	known route.Memo[string]
 }
 
 // newChoice takes a key of one part, which is text.
@@ -85,21 +79,13 @@ func (c *choice) find(req keys.Request) (string, error) {
 	}
 	endpoint, _ := req.Settings().FindRoute(req)
 	endpoint.Path = text // under a path match, that is the rule's own pattern
-	return c.findRoute(endpoint), nil
+	return c.routes.known.Get(endpoint, c.findRoute), nil
 }
 
 // findRoute prefers the router's very spelling, since two routes may have one shape.
 func (c *choice) findRoute(e route.Endpoint) string {
-	known := &c.routes.known[e.Syntax]
-	if name, ok := known.Load(e.Path); ok {
+	if name, ok := c.names.Find(e.Path); ok {
 		return name
 	}
-	name, ok := c.names.Find(e.Path)
-	if !ok {
-		name = c.routes.byShape[shapeOf(e)]
-	}
-	if c.routes.size.Add(1) <= mostKnownRoutes {
-		known.Add(strings.Clone(e.Path), name)
-	}
-	return name
+	return c.routes.byShape[shapeOf(e)]
 }

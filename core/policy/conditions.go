@@ -106,7 +106,7 @@ func (l *loader) condition(n *node, in place) (condition, error) {
 	var from, has test
 	var key core.Key
 	members := fields{
-		"from": into(&from, l.from),
+		"from": into(&from, fromRanges),
 		"has":  into(&has, l.has),
 		"key":  into(&key, l.textKey(`one key that reads text, such as {value: plan}, or "from" for addresses`)),
 		"is":   later,
@@ -190,6 +190,9 @@ func (c *condition) readIs(key core.Key, n *node) error {
 		return n.mistake("the list is empty; add a value")
 	}
 	c.is = newChoice(key)
+	if c.is.routes != nil { // only patterns can tell a route that the router doesn't see
+		return n.mistake(`a condition can't name a route; list it in the rule's "routes"`)
+	}
 	for _, item := range n.items() {
 		name, err := single(item)
 		if err != nil {

@@ -48,7 +48,8 @@ func TestARulesFieldMeansWhatItSaysOrFails(t *testing.T) {
 		"is not an address":  {"only: {from: office}"},
 		"stands for a guest": {"only: {key: {value: id}, is: 0}"},
 		`with a "!"`:         {"skip: {routes: /a}"},
-		"without a method":   {"only: {key: route, is: GET /a}", "only: {key: route, is: pro}"},
+		"without a method":   {"plans: {GET /a: 1/s}\n        plan_by: route", "plans: {pro: 1/s}\n        plan_by: route"},
+		`rule's "routes"`:    {"only: {key: route, is: /a}"},
 	} {
 		for _, line := range lines {
 			assertMistake(t, api("limit: 1/s\n        "+line, `{name: "b", limit: 1/s}`), 5, cause)

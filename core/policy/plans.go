@@ -18,15 +18,11 @@ func plans(n *node) (map[string]core.Limit, error) {
 	}
 	limits := map[string]core.Limit{}
 	for _, child := range n.children {
-		name := strings.ToLower(child.name)
-		if _, repeated := limits[name]; repeated {
-			return nil, child.mistake("the plan is repeated in other letter case; keep one of them")
-		}
 		parsed, err := limit(child)
 		if err != nil {
 			return nil, err
 		}
-		limits[name] = parsed
+		limits[strings.ToLower(child.name)] = parsed
 	}
 	return limits, nil
 }

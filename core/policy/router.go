@@ -51,7 +51,7 @@ func (p *Policy) checkRoutes(f *file) error {
 				mistakes = append(mistakes, p.inFile(n.mistake("%v", err)))
 			}
 		}
-		for _, v := range d.routeValues() {
+		for _, v := range d.routePlans() {
 			if len(mistakes) < mostRouteMistakes && !p.router.has(v.name) {
 				err := v.node.mistake("%q is none of the router's routes; name one whole route", clip(v.name))
 				mistakes = append(mistakes, p.inFile(err))
@@ -91,15 +91,11 @@ func (d *definition) patterns() (all []*node) {
 	return all
 }
 
-// routeValues returns the plans and the values of conditions whose key is the route.
-func (d *definition) routeValues() (all []value) {
-	choices := d.skip.choices()
+// routePlans returns the plans that the route picks.
+func (d *definition) routePlans() (all []value) {
 	for i := range d.rules {
-		choices = append(choices, d.rules[i].choices()...)
-	}
-	for _, c := range choices {
-		if c.routes != nil {
-			all = append(all, c.values...)
+		if plans := d.rules[i].planNames; plans != nil && plans.routes != nil {
+			all = append(all, plans.values...)
 		}
 	}
 	return all

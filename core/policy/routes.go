@@ -68,7 +68,6 @@ var matches = sync.Pool{New: func() any { return new(route.Match) }}
 func (s *skippedRoutes) test(req keys.Request) answer {
 	match := matches.Get().(*route.Match)
 	defer matches.Put(match)
-	defer match.Reset()
 	endpoint, _ := req.Settings().FindRoute(req)
 	met, err := s.table.Rules(endpoint, req.HTTP().URL, match)
 	if err != nil {

@@ -203,7 +203,8 @@ func TestOutageIsReportedUntilItEnds(t *testing.T) {
 
 func TestMetricsAreWellNamedAndDocumentedAndAlertsUseOnlyThem(t *testing.T) {
 	metrics := prommetrics.New()
-	observed(metrics, "api", struct{ stores.Store }{memstore.New(memstore.Options{})}, hourly(1)) // wrapped, it counts as shared
+	shared := struct{ stores.Store }{memstore.New(memstore.Options{})} // wrapped, it counts as that
+	defer runtime.KeepAlive(observed(metrics, "api", shared, hourly(1)))
 	problems, err := testutil.CollectAndLint(metrics)
 	require.NoError(t, err)
 	assert.Empty(t, problems)

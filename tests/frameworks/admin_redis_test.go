@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ type shownStore struct {
 }
 
 // watching returns a page that watches a limiter for each config, all on one store in redis.
-func watching(redis *testserver.RedisServer, configs ...core.Config) *admin.Handler {
+func watching(t *testing.T, redis *testserver.RedisServer, configs ...core.Config) *admin.Handler {
 	page := admin.MustNew(admin.Config{
 		Authorize: func(*http.Request) (string, bool) { return "on-call", true },
 		Logger:    slog.New(slog.DiscardHandler),
@@ -40,7 +41,8 @@ func watching(redis *testserver.RedisServer, configs ...core.Config) *admin.Hand
 		config.Rules = []core.Rule{{Limit: core.FixedWindow(1, time.Hour)}}
 		config.Observers = []core.Observer{page}
 		config.Logger = slog.New(slog.DiscardHandler)
-		core.MustNew(config)
+		limiter := core.MustNew(config)
+		t.Cleanup(func() { runtime.KeepAlive(limiter) }) // the page forgets one that is dropped
 	}
 	return page
 }
@@ -63,7 +65,7 @@ func isDown(store shownStore) bool { return store.Status == "down" && len(store.
 func TestAdminPageTellsRedissOutageFromAWrongSetting(t *testing.T) {
 	t.Parallel()
 	redis := testserver.Redis(t)
-	page := watching(redis, core.Config{Name: "api", StoreTimeout: 10 * time.Second})
+	page := watching(t, redis, core.Config{Name: "api", StoreTimeout: 10 * time.Second})
 
 	redis.Do("CONFIG", "SET", "min-replicas-to-write", "1") // fails every write at once
 	reset := send(page, http.MethodPost, "/?api=reset", `{"limiter":"api","key":["192.0.2.1"]}`)
@@ -84,7 +86,7 @@ func TestAdminPageTellsRedissOutageFromAWrongSetting(t *testing.T) {
 func TestAdminPageShowsAStoppedRedisForEveryLimiter(t *testing.T) {
 	t.Parallel()
 	redis := testserver.Redis(t)
-	page := watching(redis,
+	page := watching(t, redis,
 		core.Config{Name: "api"},
 		core.Config{Name: "patient", StoreTimeout: 400 * time.Millisecond, Outage: core.OutageRefuse},
 	)

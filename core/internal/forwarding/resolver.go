@@ -50,6 +50,12 @@ func (o Origin) IsIn(ranges *Ranges) bool {
 	return o.source != fromRewritten && ranges.contains(o.addr)
 }
 
+// IsOutside reports whether the request surely came from none of the ranges.
+func (o Origin) IsOutside(ranges *Ranges) bool {
+	isKnown := o.addr.IsValid() && (o.source == fromPeer || o.source == fromHeader)
+	return isKnown && !ranges.contains(o.addr) && !ranges.contains(o.Client())
+}
+
 // Origin finds r's client as clientip.Resolver.Client describes.
 func (res *Resolver) Origin(r *http.Request) Origin {
 	if res.hops > 0 {

@@ -3,6 +3,7 @@ package key
 import (
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/core/internal/forwarding"
@@ -36,9 +37,9 @@ type Settings struct {
 	Watch        *forwarding.Watch
 	MaxBodyBytes int64
 	Logger       func() *slog.Logger
-	// FindRoute asks the router, if the limiter is mounted where that is visible.
+	// FindRoute returns the router's route. Visible is false if that can't be known.
 	FindRoute func(Request) (_ route.Endpoint, visible bool)
-	// RouteUnseen logs that the limiter can't see the route.
+	// RouteUnseen is set once that has been logged.
 	RouteUnseen atomic.Bool
 }
 
@@ -87,13 +88,20 @@ func (r *Request) Route() string {
 }
 
 // countedRoute returns the pattern that has met the request's path, or else the router's route.
-func (r *Request) countedRoute() string {
-	if r.match != nil {
-		if route, ok := r.match.Route(r.rule); ok {
-			return route
-		}
+func (r *Request) countedRoute() (string, error) {
+	if r.match == nil {
+		return r.Route(), nil
 	}
-	return r.Route()
+	matched, err := r.match.Route(r.rule)
+	switch {
+	case err != nil:
+		return "", badRequest("The path can be read as more than one route. Spell it plainly.")
+	case matched.Path == "":
+		return r.Route(), nil
+	case r.framework == nil: // an http.Request's Pattern has the method
+		return strings.TrimSpace(matched.Method + " " + matched.Path), nil
+	}
+	return matched.Path, nil
 }
 
 // Param returns a parameter of the pattern that has met the request's path, or else of
@@ -102,7 +110,7 @@ func (r *Request) Param(name string) (string, error) {
 	if r.match != nil {
 		value, ok, err := r.match.Param(r.rule, name)
 		if err != nil {
-			return "", badRequest("The path parameter %s can be read in more than one way. Spell the path plainly.", name)
+			return "", badRequest("The parameter %s can be read in more than one way. Spell the path plainly.", name)
 		}
 		if ok {
 			return value, nil

@@ -99,7 +99,7 @@ func (p *Part) values(req *Request) (first string, repeats []string, err error) 
 	case Param:
 		first, err = req.Param(p.Name)
 	case Route:
-		first = req.countedRoute()
+		first, err = req.countedRoute()
 	case Value:
 		first, err = ValueText(req.Value(p.contextKey))
 	case Func, Device:

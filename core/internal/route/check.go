@@ -24,7 +24,11 @@ func (p *Pattern) Check(routes []Route) error {
 	err := fmt.Errorf("%q matches no route; the nearest is %q", p, p.nearest(routes))
 	var around *Route
 	for i, r := range routes {
-		if r.catchAll && strings.HasPrefix(p.fixed, r.fixed+"/") && (around == nil || len(r.fixed) > len(around.fixed)) {
+		if r.catchAll && r.path == p.path && p.Excludes && !p.catchAll {
+			return fmt.Errorf("%q leaves out only one path of the router's catch-all; end it with a * for all", p)
+		}
+		isAround := r.catchAll && strings.HasPrefix(p.fixed, r.fixed+"/")
+		if isAround && (around == nil || len(r.fixed) > len(around.fixed)) {
 			around = &routes[i]
 		}
 	}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"errors"
 	"net/url"
 	"slices"
@@ -13,29 +14,27 @@ type Match struct {
 	syntax     Syntax
 	comparison comparison
 	readings   []string
-	hits       []hit
-	// byRouter are the rules that the router's route meets, in order.
-	byRouter []int
+	// hits has each rule's narrowest pattern for each reading, in the order of the rules.
+	hits []hit
 
 	rules      []int
-	candidates []listed
+	candidates []rulePattern
 }
 
-// A hit is a pattern that meets a reading.
+// A hit is a pattern that matches a reading.
 type hit struct {
-	listed
+	rulePattern
 	reading int
 }
 
-// Reset empties the match.
-func (m *Match) Reset() {
-	clear(m.readings) // they are the client's text
+func (m *Match) reset() {
 	m.readings = m.readings[:0]
 	m.hits = m.hits[:0]
 	m.rules = m.rules[:0]
 }
 
-func (m *Match) findPatterns(t *tree, u *url.URL) (err error) {
+// findHits leaves out the placed rules, whose keys read what the router gives their route's handler.
+func (m *Match) findHits(t *tree, u *url.URL, placed []int) (err error) {
 	m.readings, err = appendReadings(m.readings, u)
 	if err != nil {
 		return err
@@ -43,77 +42,76 @@ func (m *Match) findPatterns(t *tree, u *url.URL) (err error) {
 	for i, reading := range m.readings {
 		m.candidates = t.appendCandidates(m.candidates[:0], strings.TrimSuffix(reading, "/"))
 		for _, candidate := range m.candidates {
-			if candidate.pattern.meets(reading, m.comparison, nil) {
+			if !hasRule(placed, candidate.rule) && candidate.pattern.matchesPath(reading, m.comparison, nil) {
 				m.hits = append(m.hits, hit{candidate, i})
 			}
 		}
 	}
+	slices.SortStableFunc(m.hits, func(a, b hit) int {
+		if order := cmp.Or(a.rule-b.rule, a.reading-b.reading); order != 0 {
+			return order
+		}
+		return compareWidths(a.pattern, b.pattern)
+	})
+	m.hits = slices.CompactFunc(m.hits, func(a, b hit) bool { return a.rule == b.rule && a.reading == b.reading })
 	return nil
+}
+
+func (m *Match) hitsOf(rule int) []hit {
+	byRule := func(h hit, rule int) int { return h.rule - rule }
+	start, _ := slices.BinarySearchFunc(m.hits, rule, byRule)
+	end, _ := slices.BinarySearchFunc(m.hits, rule+1, byRule)
+	return m.hits[start:end]
 }
 
 // isLeftOut reports whether every reading is exactly one of the exclusions.
 func (m *Match) isLeftOut(exclusions []*Pattern) bool {
-	exactly := m.comparison
-	exactly.exact = true
 	for _, reading := range m.readings {
-		if !slices.ContainsFunc(exclusions, func(p *Pattern) bool { return p.meets(reading, exactly, nil) }) {
+		if !slices.ContainsFunc(exclusions, func(p *Pattern) bool { return p.leavesOut(reading, m.comparison) }) {
 			return false
 		}
 	}
 	return true
 }
 
-const anyReading = -1
+var errInDoubt = errors.New("the readings of the path differ")
 
-// narrowest returns the rule's pattern that a router would pick for a reading, or nil.
-func (m *Match) narrowest(rule, reading int) (best *Pattern) {
-	for _, h := range m.hits {
-		if h.rule == rule && (reading == anyReading || h.reading == reading) {
-			if best == nil || h.pattern.isNarrowerThan(best) {
-				best = h.pattern
-			}
+// Route returns the route that a rule counts the request under, which has no Path if that is
+// the router's. It is an error if the path can be read as two of the rule's routes.
+func (m *Match) Route(rule int) (Endpoint, error) {
+	var found Endpoint
+	for i, h := range m.hitsOf(rule) {
+		var route Endpoint
+		if !h.pattern.catchAll {
+			route = Endpoint{Method: h.pattern.Method, Path: h.pattern.spelled(m.syntax)}
 		}
+		if i > 0 && route.Path != found.Path {
+			return Endpoint{}, errInDoubt
+		}
+		found = route
 	}
-	return best
+	return found, nil
 }
-
-func (m *Match) isByRouter(rule int) bool {
-	_, found := slices.BinarySearch(m.byRouter, rule)
-	return found
-}
-
-// Route returns the route that a rule counts the request under. It is not ok if that is the router's.
-func (m *Match) Route(rule int) (route string, ok bool) {
-	p := m.narrowest(rule, anyReading)
-	if p == nil || p.catchAll || m.isByRouter(rule) {
-		return "", false
-	}
-	return p.spelled(m.syntax), true
-}
-
-// ErrParameterInDoubt is the error of a parameter that differs between a path's readings.
-var ErrParameterInDoubt = errors.New("the parameter can be read in more than one way")
 
 // Param returns a parameter of the rule's pattern, with all its percent-encoding undone.
-// It is not ok if the router's stands.
+// It is not ok if the router's stands, and an error if it differs between readings.
 func (m *Match) Param(rule int, name string) (value string, ok bool, err error) {
-	if len(m.hits) == 0 {
-		return "", false, nil
-	}
-	// A route's own handler reads what the router gives it. Under a catch-all, a service may read on.
-	if m.isByRouter(rule) && (m.comparison.picked == nil || !m.comparison.picked.catchAll || len(m.readings) == 1) {
-		return "", false, nil
-	}
-	for i, reading := range m.readings {
-		p := m.narrowest(rule, i)
-		if p == nil || !slices.Contains(p.names, name) {
+	var values []string
+	for _, h := range m.hitsOf(rule) {
+		i := slices.Index(h.pattern.names, name)
+		if i < 0 {
 			continue
 		}
-		var values []string
-		p.meets(reading, m.comparison, &values)
-		found := decodeFully(values[slices.Index(p.names, name)])
+		// The rest of the path under the router's own catch-all is data, such as a file's name or a URL.
+		isRest := h.pattern.catchAll && i == len(h.pattern.names)-1
+		if picked := m.comparison.picked; isRest && picked != nil && h.pattern.coversPath(*picked) {
+			return "", false, nil
+		}
+		values = values[:0]
+		h.pattern.matchesPath(m.readings[h.reading], m.comparison, &values)
+		found := decodeFully(values[i])
 		if ok && found != value {
-			return "", false, ErrParameterInDoubt
+			return "", false, errInDoubt
 		}
 		value, ok = found, true
 	}

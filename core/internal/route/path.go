@@ -1,9 +1,11 @@
 package route
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // A comparison says how a pattern meets a reading of a path.
@@ -29,8 +31,8 @@ func cutSegment(path string) (segment, rest string) {
 	return path[1 : 1+end], path[1+end:]
 }
 
-// meets reports whether the pattern names a reading. If values isn't nil, it gets one for each of p.names.
-func (p *Pattern) meets(reading string, c comparison, values *[]string) bool {
+// matchesPath reports whether the pattern names a reading. If values isn't nil, it gets one for each of p.names.
+func (p *Pattern) matchesPath(reading string, c comparison, values *[]string) bool {
 	rest, hasFinalSlash := strings.CutSuffix(reading, "/")
 	if !p.coversMethod(c.method) || c.exact && !p.catchAll && hasFinalSlash != p.hasFinalSlash() {
 		return false
@@ -55,6 +57,24 @@ func (p *Pattern) meets(reading string, c comparison, values *[]string) bool {
 		*values = append(*values, strings.TrimPrefix(rest, "/"))
 	}
 	return p.catchAll || rest == ""
+}
+
+// leavesOut reports whether a reading is exactly what the exclusion says.
+func (p *Pattern) leavesOut(reading string, c comparison) bool {
+	c.exact = true
+	if p.compiled == nil {
+		return p.matchesPath(reading, c, nil)
+	}
+	var values []string
+	if !p.matchesPath(reading, c, &values) {
+		return false
+	}
+	for i, expression := range p.compiled {
+		if !expression.MatchString(values[i]) {
+			return false
+		}
+	}
+	return true
 }
 
 // standsForFixedText reports whether path lies under the route that the router has picked,
@@ -89,10 +109,11 @@ func (s segment) takes(text string, exact bool, values *[]string) bool {
 		return equal(text, s[0]) || strings.Contains(s[0], "%") && equal(text, decode(s[0], true))
 	}
 	first, last := s[0], s[len(s)-1]
-	if len(text) < len(first)+len(last) || !equal(text[:len(first)], first) || !equal(text[len(text)-len(last):], last) {
+	start, end := len(first), len(text)-len(last)
+	if end < start || !equal(text[:start], first) || !equal(text[end:], last) {
 		return false
 	}
-	text = text[len(first) : len(text)-len(last)]
+	text = text[start:end]
 	for _, between := range s[1 : len(s)-1] {
 		end := indexOf(text, between, exact)
 		if end < 1 {
@@ -111,10 +132,13 @@ func (s segment) takes(text string, exact bool, values *[]string) bool {
 
 // indexOf ignores the case of letters unless exact is set, or that would move their places.
 func indexOf(text, sought string, exact bool) int {
-	if lower := strings.ToLower(sought); !exact && lower != strings.ToUpper(sought) && len(lower) == len(sought) {
-		if lowerText := strings.ToLower(text); len(lowerText) == len(text) {
-			return strings.Index(lowerText, lower)
-		}
+	lowerSought := strings.ToLower(sought)
+	hasLetters := lowerSought != strings.ToUpper(sought)
+	if exact || !hasLetters || len(lowerSought) != len(sought) {
+		return strings.Index(text, sought)
+	}
+	if lowerText := strings.ToLower(text); len(lowerText) == len(text) {
+		return strings.Index(lowerText, lowerSought)
 	}
 	return strings.Index(text, sought)
 }
@@ -122,24 +146,28 @@ func indexOf(text, sought string, exact bool) int {
 // A dot in a parameter is often part of a name or an e-mail address. So it begins an
 // extension only after an integer or a UUID, or before a format that services know.
 var (
-	idAndExtension = regexp.MustCompile(`(?is)^([-+]?\d+|[\da-f]{8}(?:-?[\da-f]{4}){3}-?[\da-f]{12})\.[a-z][^@]*$`)
-	formats        = regexp.MustCompile(`(?i)(\.(json|xml|html?|txt|csv|ya?ml|js))+$`)
+	integerOrUUID = regexp.MustCompile(`(?i)^([-+]?\d+|[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12})$`)
+	formats       = regexp.MustCompile(`(?i)(\.(json|xml|html?|txt|csv|ya?ml|js))+$`)
 )
+
+// isExtension is false for the rest of a version, an IP address or an e-mail address.
+func isExtension(text string) bool {
+	return !strings.Contains(text, ".") || unicode.IsLetter(rune(text[0])) && !strings.Contains(text, "@")
+}
 
 // withoutExtension returns the last segment of a path as a service that drops its extension would read it.
 func (s segment) withoutExtension(text string) string {
 	const longestWithExtension = 2 * longestPattern
-	last := s[len(s)-1]
+	id, extension, hasDot := strings.Cut(text, ".")
 	switch {
-	case len(text) > longestWithExtension && last == "", !strings.Contains(text, "."):
+	case !hasDot:
 		return text
-	case last == "":
-		if match := idAndExtension.FindStringSubmatch(text); match != nil {
-			return match[1]
-		}
-		if stem := formats.ReplaceAllString(text, ""); len(s) == 2 && stem != "" {
-			return stem
-		}
+	case s[len(s)-1] != "": // the pattern says how the segment ends
+	case len(id) <= longestWithExtension && isExtension(extension) && integerOrUUID.MatchString(id):
+		return id
+	case len(s) == 2 && len(text) <= longestWithExtension:
+		return cmp.Or(formats.ReplaceAllString(text, ""), text)
+	default:
 		return text
 	}
 	for stem := range stems(text, longestWithExtension) {
@@ -161,18 +189,23 @@ func stems(text string, most int) func(yield func(string) bool) {
 	}
 }
 
-// isNarrowerThan orders patterns as routers do: from the left, text comes before a
+// compareWidths orders patterns as routers do: from the left, text comes before a
 // parameter, and that before a catch-all.
-func (p *Pattern) isNarrowerThan(other *Pattern) bool {
-	for i := range min(len(p.segments), len(other.segments)) {
-		if mine, theirs := p.segments[i].width(), other.segments[i].width(); mine != theirs {
-			return mine < theirs
+func compareWidths(a, b *Pattern) int {
+	for i := range min(len(a.segments), len(b.segments)) {
+		if order := a.segments[i].width() - b.segments[i].width(); order != 0 {
+			return order
 		}
 	}
-	if len(p.segments) != len(other.segments) {
-		return len(p.segments) > len(other.segments)
+	switch {
+	case len(a.segments) != len(b.segments):
+		return len(b.segments) - len(a.segments)
+	case a.catchAll == b.catchAll:
+		return 0
+	case a.catchAll:
+		return 1
 	}
-	return !p.catchAll && other.catchAll
+	return -1
 }
 
 // width is 0 for text, 1 for text and parameters, and 2 for a bare parameter.

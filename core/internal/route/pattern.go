@@ -1,9 +1,11 @@
 package route
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -23,6 +25,8 @@ type Pattern struct {
 	Route
 	// Excludes says that the pattern begins with "!", and leaves its routes out.
 	Excludes bool
+	// compiled is set for an exclusion with regular expressions. To ignore those would leave out too much.
+	compiled map[int]*regexp.Regexp // by parameter
 }
 
 // Parse reads a pattern such as "POST /login" or "!GET /healthz". Its error says what to write.
@@ -41,6 +45,9 @@ func Parse(text string) (*Pattern, error) {
 
 func (p *Pattern) read(text string) error {
 	slash := strings.IndexByte(text, '/')
+	if slash > 0 && strings.Contains(text[:slash], "!") {
+		return errors.New(`write one "!" first, as in "!GET /healthz"`)
+	}
 	if slash < 0 || slash > 0 && strings.TrimRightFunc(text[:slash], unicode.IsSpace) == text[:slash] {
 		return errors.New(`write a path from its first slash, with no host, as in "/items/{id}" or "POST /login"`)
 	}
@@ -50,8 +57,6 @@ func (p *Pattern) read(text string) error {
 	p.form, rest = formOf(p.path, Common)
 	isBlank := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 	switch {
-	case strings.HasSuffix(p.Method, "!"):
-		return errors.New(`write the "!" first, as in "!GET /healthz"`)
 	case p.Method != "" && !slices.Contains(methods, p.Method):
 		return fmt.Errorf("%q is no HTTP method; give one such as POST to each pattern, or none for all methods",
 			p.Method)
@@ -63,7 +68,23 @@ func (p *Pattern) read(text string) error {
 		return errors.New(`its path has a space or a control character; ` +
 			`give each route its own entry, as in "POST /login"`)
 	}
-	return p.checkEnd(rest)
+	return cmp.Or(p.checkEnd(rest), p.compileExpressions())
+}
+
+func (p *Pattern) compileExpressions() error {
+	compiled := map[int]*regexp.Regexp{}
+	for i, text := range p.expressions {
+		if text == "" || !p.Excludes {
+			continue
+		}
+		expression, err := regexp.Compile("^(?:" + text + ")$")
+		if err != nil {
+			return err
+		}
+		compiled[i] = expression
+		p.compiled = compiled
+	}
+	return nil
 }
 
 // checkEnd judges the rest of the path, which formOf hasn't read.
@@ -106,8 +127,13 @@ func (p *Pattern) coversMethod(method string) bool {
 
 func (p *Pattern) coversPath(r Route) bool {
 	// Where a spelling means something else to one router, its users will still copy it.
-	if p.path == r.path {
+	if p.path == r.path && (!p.Excludes || p.catchAll == r.catchAll) {
 		return true
+	}
+	for i := range p.compiled {
+		if i >= len(r.expressions) || r.expressions[i] != p.expressions[i] {
+			return false
+		}
 	}
 	under, within := strings.CutPrefix(r.fixed, p.fixed)
 	if p.catchAll {
@@ -175,7 +201,8 @@ func (ps Patterns) Meet(e Endpoint) bool {
 	if r.Method == "" {
 		methods = methodsOn(r, ps)
 	}
-	for _, r.Method = range methods {
+	for _, method := range methods {
+		r.Method = method
 		if ps.include(r) && !ps.exclude(r) {
 			return true
 		}

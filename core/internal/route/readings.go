@@ -10,11 +10,10 @@ import (
 // maxReadingsBytes caps all the readings of an untidy path together.
 const maxReadingsBytes = 64 << 10
 
-// ErrTooManyReadings is the error of a path whose readings pass their cap.
-var ErrTooManyReadings = errors.New("the path can be read in too many ways")
+var errTooManyReadings = errors.New("the path can be read in too many ways")
 
 // mayLeadElsewhere reports whether a service behind the router could take the decoded
-// path for another route than the router did.
+// path for another route than the router did. Every request pays for it, so it makes one pass.
 func mayLeadElsewhere(path string) bool {
 	for i := range len(path) {
 		switch rest := path[i:]; path[i] {
@@ -67,7 +66,7 @@ func appendReadings(readings []string, u *url.URL) ([]string, error) {
 		return append(readings, path), nil
 	}
 	if len(path)+len(u.RawPath) > maxReadingsBytes {
-		return readings, ErrTooManyReadings
+		return readings, errTooManyReadings
 	}
 	seen, size := map[string]bool{}, 0
 	add := func(reading string) {
@@ -87,7 +86,7 @@ func appendReadings(readings []string, u *url.URL) ([]string, error) {
 			add(step(readings[i]))
 		}
 		if size > maxReadingsBytes {
-			return readings, ErrTooManyReadings
+			return readings, errTooManyReadings
 		}
 	}
 	return readings, nil

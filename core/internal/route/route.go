@@ -20,8 +20,6 @@ const (
 	Colons
 	// ServeMux may begin with a host, and takes a final slash for a catch-all.
 	ServeMux
-
-	syntaxes
 )
 
 // Endpoint is core.Endpoint.
@@ -71,8 +69,10 @@ type form struct {
 	fixed    string
 	segments []segment
 	// names are the parameters' in order, and last the catch-all's.
-	names    []string
-	catchAll bool
+	names []string
+	// expressions has the regular expression, or "", of each parameter.
+	expressions []string
+	catchAll    bool
 }
 
 // A segment is the texts around its parameters, so it has one more text than those.
@@ -96,12 +96,14 @@ func formOf(path string, syntax Syntax) (f form, rest string) {
 			name, _, _ = strings.Cut(name, `\:`)
 			fixed += parameter
 			f.names = append(f.names, name)
+			f.expressions = append(f.expressions, "")
 			length += len(name)
 		case c == '{' && syntax != Colons:
 			length = bracedLength(rest)
-			name, _, _ := strings.Cut(rest[1:length-1], ":")
+			name, expression, _ := strings.Cut(rest[1:length-1], ":")
 			fixed += parameter
 			f.names = append(f.names, name)
+			f.expressions = append(f.expressions, expression)
 		default:
 			fixed += rest[:1]
 		}

@@ -2,6 +2,7 @@ package route_test
 
 import (
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -77,9 +78,10 @@ func TestWrongPatterns(t *testing.T) {
 		"/api/*2":                 "put that last",
 		"/api/***":                "put that last",
 		"!":                       "first slash",
-		"GET !/healthz":           "first slash",
+		"GET !/healthz":           `"!" first`,
 		"GET ! /healthz":          `"!" first`,
-		"!!/healthz":              "first slash",
+		"!!/healthz":              `"!" first`,
+		"!/a/{id:[0-9}":           "missing closing ]",
 		strings.Repeat("/a", 600): "at most 1024",
 	} {
 		_, err := route.Parse(text)
@@ -100,7 +102,11 @@ func TestAPathMeetsAPattern(t *testing.T) {
 		{"/jobs/{id}:stop", "/jobs/7:stop.json", "/jobs/:id:stop", "7"},
 		{"/files/{id}.{type}", "/files/a.json", "/files/:id.:type", "a"},
 		{"/{from}to{id}", "/aTOb", "/:fromto:id", "b"},
-		{"/items/{id}", "/items/1.2", "/items/:id", "1.2"},
+		{"/items/{id}", "/items/1.2.3", "/items/:id", "1.2.3"},
+		{"/items/{id}", "/items/7.a@example.com", "/items/:id", "7.a@example.com"},
+		{"/items/{id}", "/items/7.1", "/items/:id", "7"},
+		{"/items/{id}", "/items/7.", "/items/:id", "7"},
+		{"/items/{id}", "/items/7." + strings.Repeat("x", 3000), "/items/:id", "7"},
 		{"/items/{id}", "/items/7.anything", "/items/:id", "7"},
 		{"/items/{id}", "/items/a.b.JSON.xml", "/items/:id", "a.b"},
 		{"/items/{id}", "/items/.json", "/items/:id", ".json"},
@@ -122,7 +128,7 @@ func TestAPathMeetsAPattern(t *testing.T) {
 		counted, _ := m.Route(0)
 		id, _, err := m.Param(0, "id")
 		require.NoError(t, err, c)
-		assert.Equal(t, []string{c.route, c.id}, []string{counted, id}, c)
+		assert.Equal(t, []string{c.route, c.id}, []string{counted.Path, id}, c)
 	}
 }
 
@@ -131,7 +137,7 @@ func TestTheNarrowestPatternNamesTheRoute(t *testing.T) {
 	require.NoError(t, err)
 	table := route.NewTable([]route.Patterns{patterns})
 	for path, want := range map[string]string{
-		"/items/search": "/items/search", "/items/%73earch": "/items/search", "/items/x1": "/items/x{id}",
+		"/items/search": "/items/search", "/Items/Search/": "/items/search", "/items/x1": "/items/x{id}",
 		"/items/1": "/items/{id}", "/users/search": "/{a}/search", "/users": "",
 	} {
 		u, err := url.ParseRequestURI(path)
@@ -140,6 +146,20 @@ func TestTheNarrowestPatternNamesTheRoute(t *testing.T) {
 		_, err = table.Rules(route.Endpoint{Method: "GET", Syntax: route.ServeMux}, u, &m)
 		require.NoError(t, err)
 		counted, _ := m.Route(0)
-		assert.Equal(t, want, counted, path)
+		assert.Equal(t, want, counted.Path, path)
 	}
+}
+
+func TestAMemoWorksEachRouteOutOnce(t *testing.T) {
+	var memo route.Memo[route.Endpoint]
+	calls := 0
+	workOut := func(e route.Endpoint) route.Endpoint {
+		calls++
+		return e
+	}
+	for i := range 4000 {
+		e := route.Endpoint{Path: "/" + strconv.Itoa(i%1000), Syntax: route.Syntax(i / 2000)}
+		assert.Equal(t, e, memo.Get(e, workOut))
+	}
+	assert.Equal(t, 2000, calls)
 }

@@ -4,14 +4,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
-
-	"github.com/throttle/throttle/internal/memo"
 )
-
-// mostKnownRoutes is far more than a router has. It bounds an adapter that gives
-// paths for routes.
-const mostKnownRoutes = 1 << 16
 
 // A Table finds the rules that a request meets, and names them by their index. It works
 // a route's out at its first request, so that later ones cost a look-up. It is safe for
@@ -22,8 +15,7 @@ type Table struct {
 	// everywhere are the rules that name no route, but may leave some out.
 	everywhere []int
 
-	known [syntaxes]memo.Map[*knownRoute] // by a route's path
-	size  atomic.Int64
+	known Memo[*knownRoute]
 }
 
 type knownRoute struct {
@@ -53,24 +45,28 @@ func NewTable(rules []Patterns) *Table {
 }
 
 // Rules returns, in order, the rules that a request for u meets if the router gives it e.
-// The list is only for reading, and may be m's memory. After [ErrTooManyReadings] it has
-// the rules that name no route.
+// The list is only for reading, and may be m's memory. After an error, which says that the
+// path has too many readings, it has the rules that name no route.
 func (t *Table) Rules(e Endpoint, u *url.URL, m *Match) ([]int, error) {
-	m.Reset()
+	m.reset()
 	included := t.everywhere
 	var picked *Route
+	var placed methodRules
 	if e.Path != "" {
-		known := t.lookUp(e)
+		known := t.known.Get(e, t.workOut)
 		rules := known.rulesOf(e.Method)
 		if !known.catchAll && !mayLeadElsewhere(u.Path) {
 			return rules.met, nil
 		}
-		included, picked = rules.included, &known.Route
+		included = rules.included
+		picked = &known.Route
+		if !known.catchAll {
+			placed = *rules
+		}
 	}
 	m.syntax = e.Syntax
 	m.comparison = comparison{method: e.Method, picked: picked}
-	m.byRouter = included
-	if err := m.findPatterns(&t.tree, u); err != nil {
+	if err := m.findHits(&t.tree, u, placed.included); err != nil {
 		return t.everywhere, err
 	}
 
@@ -79,19 +75,24 @@ func (t *Table) Rules(e Endpoint, u *url.URL, m *Match) ([]int, error) {
 		m.rules = append(m.rules, hit.rule)
 	}
 	slices.Sort(m.rules)
-	m.rules = slices.DeleteFunc(slices.Compact(m.rules), func(i int) bool { return m.isLeftOut(t.rules[i].excluded) })
+	m.rules = slices.DeleteFunc(slices.Compact(m.rules), func(i int) bool {
+		// The handler of a route will run, so its path can cancel an exclusion, but not earn one.
+		return !hasRule(placed.met, i) && m.isLeftOut(t.rules[i].excluded)
+	})
 	return m.rules, nil
 }
 
-func (t *Table) lookUp(e Endpoint) *knownRoute {
-	if known, ok := t.known[e.Syntax].Load(e.Path); ok {
-		return known
-	}
-	e.Path = strings.Clone(e.Path)
+func hasRule(sorted []int, rule int) bool {
+	_, found := slices.BinarySearch(sorted, rule)
+	return found
+}
+
+func (t *Table) workOut(e Endpoint) *knownRoute {
 	known := &knownRoute{Route: New(e)}
 	r := known.Route
-	for _, r.Method = range methodsOn(r, t.rules...) {
-		rules := methodRules{method: r.Method}
+	for _, method := range methodsOn(r, t.rules...) {
+		r.Method = method
+		rules := methodRules{method: method}
 		for i, ps := range t.rules {
 			if !ps.include(r) {
 				continue
@@ -102,9 +103,6 @@ func (t *Table) lookUp(e Endpoint) *knownRoute {
 			}
 		}
 		known.byMethod = append(known.byMethod, rules)
-	}
-	if t.size.Add(1) <= mostKnownRoutes {
-		t.known[e.Syntax].Add(e.Path, known)
 	}
 	return known
 }

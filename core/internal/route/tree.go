@@ -13,11 +13,11 @@ type tree struct {
 	longest    int
 	parameters *tree
 	// ending are the patterns that end here, and catchAlls those whose fixed part does.
-	ending, catchAlls []listed
+	ending, catchAlls []rulePattern
 }
 
-// A listed is a pattern with the index of its rule.
-type listed struct {
+// A rulePattern is a pattern with the index of its rule.
+type rulePattern struct {
 	rule    int
 	pattern *Pattern
 }
@@ -27,9 +27,9 @@ func (t *tree) add(rule int, p *Pattern) {
 		t = t.child(s)
 	}
 	if p.catchAll {
-		t.catchAlls = append(t.catchAlls, listed{rule, p})
+		t.catchAlls = append(t.catchAlls, rulePattern{rule, p})
 	} else {
-		t.ending = append(t.ending, listed{rule, p})
+		t.ending = append(t.ending, rulePattern{rule, p})
 	}
 }
 
@@ -52,7 +52,7 @@ func (t *tree) child(s segment) *tree {
 }
 
 // appendCandidates appends the patterns that path may meet. It has no final slash.
-func (t *tree) appendCandidates(candidates []listed, path string) []listed {
+func (t *tree) appendCandidates(candidates []rulePattern, path string) []rulePattern {
 	if t == nil {
 		return candidates
 	}

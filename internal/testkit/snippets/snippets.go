@@ -21,8 +21,7 @@ const Path = "github.com/throttle/throttle"
 // imports are the packages that a snippet may use without importing them.
 var imports = strings.Fields(`
 	bytes context crypto/subtle database/sql encoding/json errors fmt io log log/slog net net/http net/http/httptest
-	net/http/httputil net/netip net/url os os/signal runtime/trace slices strconv strings sync syscall
-	testing testing/synctest time
+	net/http/httputil net/netip net/url os os/signal slices strconv strings sync syscall testing testing/synctest time
 	./core ./core/admin ./core/challenge ./core/clientip ./core/ident ./core/ident/phone ./core/preset ./core/prommetrics
 	./core/accesslog ./core/device ./core/policy ./core/retry ./chithrottle ./conformance ./echothrottle ./echothrottle/echo5 ./ginthrottle
 	./stores ./stores/kvstore ./stores/memcachestore ./stores/memstore ./stores/pgstore ./stores/redisstore ./stores/storetest
