@@ -293,7 +293,7 @@ func (s *scratch) wait(ctx context.Context, req *Request, prepare func() (undeci
 		w.joinUnasked(req)
 	} else {
 		mayChange := s.attempt(ctx, req)
-		if !mayChange || !w.joinIfWorthIt(req) {
+		if v.passes() || !mayChange || !w.joinIfWorthIt(req) {
 			w.holdFairSlots()
 			return
 		}

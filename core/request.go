@@ -17,7 +17,7 @@ func (r *Request) inner() *keys.Request { return (*keys.Request)(r) }
 
 // A Framework is the part of an adapter that answers questions about a request.
 // Its methods get the native value that was given to [NewRequest].
-type Framework interface {
+type Framework = interface {
 	// Route returns the pattern of the route that matches, or "".
 	Route(native any) string
 	// Param returns a path parameter, percent-decoded exactly once, or "".

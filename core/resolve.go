@@ -215,6 +215,8 @@ func (rv *resolver) resolveRule(ch *check, req *Request) (limit Limit, err error
 		return limit, key.ErrSkipped
 	case known != nil && known.override != nil:
 		limit = rv.apply(known.override)
+	case r.LimitFunc == nil:
+		limit = r.Limit
 	default:
 		limit, err = r.limitFor(req)
 	}

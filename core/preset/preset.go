@@ -63,9 +63,10 @@ func withMistake(key core.Key, text string) core.Key {
 // namesNobody returns a Skip for a GET, HEAD or OPTIONS that has no body and no
 // name for key, and so skips the rules that count by key too.
 func namesNobody(key core.Key) func(core.Request) bool {
+	parts := keys.Key(key).Parts()
 	return func(req core.Request) bool {
-		for _, part := range keys.Key(key).Parts() {
-			if part.IsIdentity() && !part.IsLeftOutOf(keys.Request(req)) {
+		for i := range parts {
+			if parts[i].IsIdentity() && !parts[i].IsLeftOutOf(keys.Request(req)) {
 				return false
 			}
 		}

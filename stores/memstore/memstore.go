@@ -39,9 +39,7 @@ func New(options Options) *Store {
 // Apply implements [stores.Store]. It fails only with [stores.ErrBusy], when
 // leases have filled their share of the cap.
 func (s *Store) Apply(ctx context.Context, ops []stores.Op) error {
-	if ctx != context.Background() { // which is what a limiter's own calls have
-		wrapped.Report(ctx, s)
-	}
+	wrapped.Report(ctx, s)
 	return s.counters.Apply(ops)
 }
 

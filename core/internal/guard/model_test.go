@@ -45,14 +45,22 @@ var limits = []core.Limit{
 	core.FixedWindow(quota, 1000*time.Hour), core.TokenBucket(1, 1000*time.Hour, quota),
 }
 
+// games is how many seeds to play. The race detector gets a short run.
+func games() uint64 {
+	if testing.Short() {
+		return *seeds / 6
+	}
+	return *seeds
+}
+
 func TestModel(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range games() {
 		assert.Empty(t, play(t, seed, sound, 0), "seed %d", seed)
 	}
 }
 
 func TestModelWithOvershoot(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range games() {
 		assert.Empty(t, play(t, seed, sound, overshoot), "seed %d", seed)
 	}
 }

@@ -24,8 +24,8 @@ type Request struct {
 	rule  int
 }
 
-// Framework is core.Framework.
-type Framework interface {
+// Framework is core.Framework. Both are aliases, so that no request pays for a conversion.
+type Framework = interface {
 	Route(native any) string
 	Param(native any, name string) string
 	Value(native, key any) any

@@ -38,7 +38,7 @@ func (v *values) number(n int64) string {
 	if n < 100 {
 		return strconv.FormatInt(n, 10) // from a table
 	}
-	recent := &v.recent[n%int64(len(v.recent))]
+	recent := &v.recent[uint64(n)%uint64(len(v.recent))]
 	if recent.number != n {
 		const longest = 20
 		if v.digits.Cap()-v.digits.Len() < longest {
