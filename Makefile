@@ -8,10 +8,10 @@ UNRACED := core/ident core/ident/phone internal/step stores docs examples
 UNRACED_TESTS := browser compat libraries
 # These run on a virtual clock, where a second thread costs more in waking than it gives.
 SIMULATED := core core/internal/guard core/retry
-# The race detector would change the counts of the first of these tests, and make the others
-# six times as long. The model also runs under it, for a few seeds.
-UNRACED_NAMES := ^Test(Allocations|FloodOfRefusals|QuietTenants|SteadyClient|OvershootHolds|ModelCatches|ClientThatMoves|MistakesName)
-HAVE_UNRACED_NAMES := core core/admin core/internal/guard core/policy stores/memstore
+# The race detector would make these tests six times as long. The model does run under it, for a few seeds.
+LONG_TESTS := ^Test(FloodOfRefusals|QuietTenants|SteadyClient|OvershootHolds|ModelCatches|ClientThatMoves|MistakesName)
+# These have such tests, or count allocations, which the race detector would change. So do some of TOUCH_LIBRARIES.
+PARTLY_UNRACED := core core/admin core/internal/guard core/policy stores/memstore
 # These run again on the newest libraries, which tests/newest/go.mod pins.
 TOUCH_LIBRARIES := tests/stores tests/frameworks tests/newest/bench chithrottle echothrottle/... ginthrottle \
 	core/ident core/policy core/prommetrics core/otelthrottle
@@ -42,10 +42,10 @@ test: servers
 	@$(MAKE) -j $(PARTS)
 
 test-simulated:
-	@go $(TEST) -cpu 1 -short -skip '$(UNRACED_NAMES)' $(call named,$(SIMULATED))
+	@go $(TEST) -cpu 1 -short -skip '$(LONG_TESTS)' $(call named,$(SIMULATED))
 
 test-library:
-	@go $(TEST) -skip '$(UNRACED_NAMES)' $(call all_but,.,$(UNRACED) $(SIMULATED))
+	@go $(TEST) -skip '$(LONG_TESTS)' $(call all_but,.,$(UNRACED) $(SIMULATED))
 
 test-servers:
 	@go -C tests $(TEST) $(call all_but,tests,$(UNRACED_TESTS:%=tests/%))
@@ -54,7 +54,7 @@ test-servers:
 test-unraced:
 	@go -C tests $(TEST) $(UNRACED_TESTS:%=./%)
 	@go $(TEST) $(call named,$(UNRACED))
-	@go $(TEST) -cpu 1 -run '$(UNRACED_NAMES)|^TestModel' $(call named,$(HAVE_UNRACED_NAMES))
+	@go $(TEST) -cpu 1 -run '$(LONG_TESTS)|^TestModel|^TestAllocations' $(call named,$(PARTLY_UNRACED))
 
 test-newest:
 	@go -C tests/newest $(TEST) -skip GoSum $(call named,$(TOUCH_LIBRARIES))

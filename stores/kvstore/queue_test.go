@@ -292,7 +292,7 @@ func TestApplyWithinMakesAStoresNodesKnown(t *testing.T) {
 		isSharded = isSharded || ok
 		return time.Second
 	})
-	store := kvstore.New(twoNodes{stage(nil)}).(stores.Queued)
+	store := kvstore.New(twoNodes{stage(nil)})
 	require.NoError(t, store.ApplyWithin(ctx, time.Second, nil))
 	assert.True(t, isSharded)
 }

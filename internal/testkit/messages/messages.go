@@ -111,7 +111,7 @@ var Accepted = []struct {
 	{"id", "+042", []Message{Post(FormType, "id=%2B042"), Post(JSONType, `{"id":"+042"}`)}},
 }
 
-// refused lists requests by the field's name, the status and the cause given.
+// Refused lists requests by the field's name, the status and the cause given.
 // Refused lists messages that get Status when Name is read, with Cause in the detail.
 var Refused = []struct {
 	Name     string
