@@ -23,7 +23,8 @@ var pathChangers = []string{
 // changedPath returns the path that router will route by, once its middleware
 // behind the limiter has run. Without a change, that is rest.
 func (rs *routes) changedPath(router chi.Routes, routed *chi.Context, r *http.Request, rest string) string {
-	if path := r.URL.Path; !strings.Contains(path, ".") && !strings.Contains(path, "//") && !strings.HasSuffix(path, "/") {
+	path := r.URL.Path
+	if !strings.Contains(path, ".") && !strings.Contains(path, "//") && !strings.HasSuffix(path, "/") {
 		return rest
 	}
 	all, changers := rs.mounts.changersOf(router)

@@ -47,7 +47,7 @@ func hiddenRoute(s *subject) {
 
 func otherPaths(s *subject) {
 	a := s.global(rules(routed("r", 0, "/login", "POST /auth/login", "/{owner}/{repo}/issues")))
-	for _, target := range []string{"/login.css", "/logins", "/login/help", "/auth/login", "/a/b/issues/7", "/a/issues"} {
+	for _, target := range strings.Fields("/login.css /logins /login/help /auth/login /a/b/issues/7 /a/issues") {
 		a.send(target).showsNoQuota(notItsRoute)
 		require.Equal(s, http.StatusNotFound, a.send(target).status, "%s: %s", target, notItsRoute)
 	}
@@ -71,7 +71,7 @@ func hiddenKeys(s *subject) {
 	a := s.global(rules(byUser))
 	a.send("/users/7/reset", asPost).leaves(0, "Param reads the pattern's parameter")
 	a.send("/users/8/reset", asPost).leaves(0, "each value has its own counter")
-	for _, target := range []string{"/USERS/%37/reset.json", "/users/%2537/reset", "/users/8/../7/reset", "/users/07/reset/"} {
+	for _, target := range strings.Fields("/USERS/%37/reset.json /users/%2537/reset /users/8/../7/reset /users/07/reset/") {
 		a.send(target, asPost, otherClient).meetsNoRoom("all spellings share a counter")
 	}
 	remove := method(http.MethodDelete)

@@ -68,12 +68,14 @@ type Handler struct {
 // New returns a Handler, or an error that names the wrong field and how to mend it.
 func New(config Config) (*Handler, error) {
 	if config.Authorize == nil {
-		return nil, errors.New("admin: Config.Authorize: it is required, since the page can lift any limit; pass a function that accepts only operators")
+		return nil, errors.New("admin: Config.Authorize: it is required, since the page can lift any limit; " +
+			"pass a function that accepts only operators")
 	}
 	h := &Handler{config: config, start: time.Now()}
 	for i, origin := range config.TrustedOrigins {
 		if err := h.origins.AddTrustedOrigin(origin); err != nil {
-			return nil, fmt.Errorf(`admin: Config.TrustedOrigins[%d]: %w; use the form "https://ops.example.com"`, i, err)
+			const format = `admin: Config.TrustedOrigins[%d]: %w; use the form "https://ops.example.com"`
+			return nil, fmt.Errorf(format, i, err)
 		}
 	}
 	return h, nil
@@ -142,12 +144,14 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) *problem {
 	call, known := calls[r.URL.Query().Get("api")]
 	switch {
 	case !known:
-		return newProblem(http.StatusNotFound, "There is no such call. Set api to state, client, lookup, reset, overrides, override, ban or undo.")
+		return newProblem(http.StatusNotFound,
+			"There is no such call. Set api to state, client, lookup, reset, overrides, override, ban or undo.")
 	case !slices.Contains(call.methods, r.Method):
 		w.Header()["Allow"] = slices.Clone(call.methods)
 		return newProblem(http.StatusMethodNotAllowed, "Use "+call.methods[0]+" for this call.")
 	case call.overrides && h.config.AuthorizeOverrides == nil:
-		return newProblem(http.StatusForbidden, "Overrides and bans are off on this page. Set Config.AuthorizeOverrides.")
+		return newProblem(http.StatusForbidden,
+			"Overrides and bans are off on this page. Set Config.AuthorizeOverrides.")
 	case call.overrides && !h.mayOverride(r):
 		return newProblem(http.StatusForbidden, "You may not set or undo overrides and bans.")
 	}
@@ -208,7 +212,8 @@ func (h *Handler) mayOverride(r *http.Request) bool {
 
 func (h *Handler) admit(w http.ResponseWriter, r *http.Request) (string, *problem) {
 	if h.config.Authorize == nil {
-		return "", newProblem(http.StatusInternalServerError, "The handler has no Authorize function. Make it with admin.New.")
+		return "", newProblem(http.StatusInternalServerError,
+			"The handler has no Authorize function. Make it with admin.New.")
 	}
 	operator, ok := h.config.Authorize(r)
 	switch {
@@ -218,7 +223,8 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request) (string, *proble
 	case !ok:
 		return "", newProblem(http.StatusForbidden, "Only operators may use this page.")
 	case h.origins.Check(r) != nil:
-		return "", newProblem(http.StatusForbidden, "The request comes from another site. If a proxy makes it seem so, set Config.TrustedOrigins.")
+		return "", newProblem(http.StatusForbidden,
+			"The request comes from another site. If a proxy makes it seem so, set Config.TrustedOrigins.")
 	}
 	return operator, nil
 }
@@ -257,7 +263,8 @@ func problemOf(err error, effect string) *problem {
 	case errors.Is(err, errors.ErrUnsupported):
 		return newProblem(http.StatusNotImplemented, "Nothing was changed: "+err.Error())
 	}
-	return newProblem(http.StatusServiceUnavailable, effect+" The store failed: "+strings.TrimPrefix(err.Error(), "throttle: "))
+	return newProblem(http.StatusServiceUnavailable,
+		effect+" The store failed: "+strings.TrimPrefix(err.Error(), "throttle: "))
 }
 
 func answer[T any](x exchange, body T) *problem {

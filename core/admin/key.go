@@ -15,7 +15,8 @@ import (
 
 const (
 	lookFailed = "The client's standing is unknown, and nothing was changed."
-	noPlans    = "The rule picks a limit for each request, and no instance has reported one yet, so the key's count can't be found."
+	noPlans    = "The rule picks a limit for each request, and no instance has reported one yet, " +
+		"so the key's count can't be found."
 )
 
 // A clientReport is the answer to api=client, and to an api=reset that lists rules.
@@ -154,5 +155,6 @@ func resetEffect(cleared int, err error) string {
 }
 
 func (h *Handler) logReset(x exchange, report keyReport, err error) {
-	h.logChange(x, "a key was reset", "a reset", err, "limiter", report.Limiter, "rule", report.Rule, "key", report.Key, "fingerprint", report.Fingerprint)
+	h.logChange(x, "a key was reset", "a reset", err, "limiter", report.Limiter, "rule", report.Rule, "key", report.Key,
+		"fingerprint", report.Fingerprint)
 }
