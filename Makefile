@@ -35,6 +35,7 @@ all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2)
 
 $(PARTS): export GOFLAGS := $(shell go env GOFLAGS) $(LEAN)
 $(PARTS): export THROTTLE_REQUIRE_SERVERS := 1
+$(PARTS): export GOGC := 400
 $(PARTS): export GORACE := atexit_sleep_ms=0
 $(RACED_PARTS): export GOFLAGS += -race
 

@@ -54,5 +54,5 @@ func TestOpenTelemetryInstallsThroughGit(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(app, "app.go"), []byte(program), 0o600))
 	run("go", "get", otel+"@checkout") // alone, it must require a version of throttle that exists
 	run("go", "get", snippets.Path+"@checkout", otel+"@checkout")
-	run("go", "build", ".")
+	run("go", "list", "-deps", ".") // it fails on a missing package, and needn't compile them all from a new folder
 }
