@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"log/slog"
 	"net"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -92,7 +93,17 @@ func TestCheckNamesAShardThatTheRingHasDropped(t *testing.T) {
 		Addrs: map[string]string{"up": up, "down": down}, HeartbeatFrequency: 10 * time.Millisecond, MaxRetries: -1, DialerRetries: 1,
 	})
 	defer client.Close()
-	require.Eventually(t, func() bool { return len(client.GetShardClients()) == 1 }, long, time.Millisecond)
+	// A Ring marks a shard as down some time before it moves that shard's keys.
+	hasMovedKeys := func() bool {
+		for key := range 64 {
+			shard, err := client.GetShardClientForKey(strconv.Itoa(key))
+			if err != nil || shard.Options().Addr != up {
+				return false
+			}
+		}
+		return true
+	}
+	require.Eventually(t, hasMovedKeys, long, time.Millisecond)
 	_, err := check(t, open(client))
 	assert.ErrorContains(t, err, "stopped using "+down)
 }
