@@ -9,12 +9,14 @@ UNRACED_TESTS := browser compat libraries
 # These run on a virtual clock, where a second thread costs more in waking than it gives.
 SIMULATED := core core/internal/guard core/retry
 # The race detector would make these tests six times as long. The model does run under it, for a few seeds.
-LONG_TESTS := ^Test(FloodOfRefusals|QuietTenants|SteadyClient|OvershootHolds|ModelCatches|ClientThatMoves|MistakesName)
+LONG_TESTS := ^Test(FloodOfRefusals|QuietTenants|SteadyClient|OvershootHolds|ModelCatches|ClientThatMoves|MistakesName|ABotnet)
 # These have such tests, or count allocations, which the race detector would change. So do some of TOUCH_LIBRARIES.
-PARTLY_UNRACED := core core/admin core/internal/guard core/policy stores/memstore
+PARTLY_UNRACED := core core/admin core/internal/guard core/policy core/preset stores/memstore
 # These run again on the newest libraries, which tests/newest/go.mod pins.
 TOUCH_LIBRARIES := tests/stores tests/frameworks tests/newest/bench chithrottle echothrottle/... ginthrottle \
 	core/ident core/policy core/prommetrics core/otelthrottle
+# Their slow tests that no newer library can change run only once.
+NO_LIBRARY_TESTS := GoSum|WhatPackagesLink|HAProxy|PrometheusAlerts|ThousandReloads|TestPostgres/suite_on_set_clock
 
 # From cold, most of the time goes into compiling. Tests need no debug information,
 # no MessagePack in Gin, and no inlining in these large libraries. Given as GOFLAGS,
@@ -58,7 +60,7 @@ test-unraced:
 	@go $(TEST) -cpu 1 -run '$(LONG_TESTS)|^TestModel|^TestAllocations' $(call named,$(PARTLY_UNRACED))
 
 test-newest:
-	@go -C tests/newest $(TEST) -skip GoSum $(call named,$(TOUCH_LIBRARIES))
+	@go -C tests/newest $(TEST) -skip '$(NO_LIBRARY_TESTS)' $(call named,$(TOUCH_LIBRARIES))
 	@go -C tests/newest $(TEST) -race ./gintimeout
 	@for codec in go_json sonic jsoniter; do \
 		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/tests/frameworks || exit; \

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,7 +55,7 @@ func TestTutorial(t *testing.T) {
 		"127.0.0.1:8080", testserver.Loopback(testserver.FreePort(t)),
 		"127.0.0.1:8081", testserver.Loopback(testserver.FreePort(t)),
 	)}
-	for _, block := range fenced.FindAllStringSubmatch(r.ports.Replace(pages(t)[tutorialPage]), -1) {
+	for _, block := range fenced.FindAllStringSubmatch(pages(t)[tutorialPage], -1) {
 		r.read(block[1], block[2])
 	}
 	require.Equal(t, 5, r.versions, "each step runs a program")
@@ -73,9 +74,9 @@ func (r *reader) read(language, text string) {
 	case "diff":
 		r.save(name, r.patched(r.files[name], rest))
 	case "sh":
-		r.readCommands(text)
+		r.readCommands(r.ports.Replace(text))
 	case "console":
-		for _, exchange := range strings.Split("\n"+text, "\n$ ")[1:] {
+		for _, exchange := range strings.Split("\n"+r.ports.Replace(text), "\n$ ")[1:] {
 			command, want, _ := strings.Cut(exchange, "\n")
 			r.then(func() { r.expect(command, want) })
 		}
@@ -133,7 +134,11 @@ func (r *reader) readCommands(text string) {
 
 func (r *reader) addVersion() {
 	r.versions++
-	asPackage := strings.NewReplacer("package main", "package version", "func main(", "func Main(")
+	// The addresses come as arguments, so that the build cache knows the source again.
+	asPackage := strings.NewReplacer("package main", "package version", "func main(", "func Main(",
+		`"127.0.0.1:6379"`, "testAddrs[0]", `"127.0.0.1:8080"`, "testAddrs[1]")
+	const addrs = "package version\nimport \"os\"\nvar testAddrs = os.Args[len(os.Args)-3:]"
+	r.app.Write(fmt.Sprintf("step%d/addrs.go", r.versions), addrs)
 	for name, text := range r.files {
 		r.app.Write(fmt.Sprintf("step%d/%s", r.versions, name), asPackage.Replace(text))
 	}
@@ -162,7 +167,8 @@ func (r *reader) start(version string, flags []string) {
 	if len(flags) > 0 {
 		addr = flags[len(flags)-1]
 	}
-	command := testserver.Command{Path: filepath.Join(r.dir, "notes"), Args: append(flags, version), Dir: r.dir, Addr: addr}
+	args := slices.Concat(flags, strings.Fields(r.ports.Replace("127.0.0.1:6379 127.0.0.1:8080")), []string{version})
+	command := testserver.Command{Path: filepath.Join(r.dir, "notes"), Args: args, Dir: r.dir, Addr: addr}
 	r.running = append(r.running, testserver.Start(r, command))
 }
 
