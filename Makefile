@@ -30,8 +30,9 @@ RACED_PARTS := test-simulated test-library test-servers
 PARTS := $(RACED_PARTS) test-unraced test-newest
 
 # $(call named,core stores) gives import paths, and $(call all_but,MODULE,core stores) the module's others.
+# Those come last to first, so that the stores wait for their servers while there is other work to do.
 named = $(1:%=$(THROTTLE)/%)
-all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2))))
+all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2))) | sort -r)
 
 .PHONY: test $(PARTS) lint bench soak servers linter
 
