@@ -27,12 +27,11 @@ LEAN := -ldflags=-w -tags=nomsgpack -gcflags=all=-dwarf=false $(LARGE:%='-gcflag
 # Many tests wait for servers, so more run at once than there are cores. make lint runs vet.
 TEST := test -count=1 -vet=off -p 2 -parallel 16
 RACED_PARTS := test-simulated test-library test-servers
-PARTS := $(RACED_PARTS) test-unraced test-newest
+PARTS := $(RACED_PARTS) test-unraced test-newest test-codecs
 
 # $(call named,core stores) gives import paths, and $(call all_but,MODULE,core stores) the module's others.
-# Those come last to first, so that the stores wait for their servers while there is other work to do.
 named = $(1:%=$(THROTTLE)/%)
-all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2))) | sort -r)
+all_but = $$(go -C $(1) list ./... | grep -vxF $(addprefix -e ,$(call named,$(2))))
 
 .PHONY: test $(PARTS) lint bench soak servers linter
 
@@ -63,6 +62,9 @@ test-unraced:
 test-newest:
 	@go -C tests/newest $(TEST) -skip '$(NO_LIBRARY_TESTS)' $(call named,$(TOUCH_LIBRARIES))
 	@go -C tests/newest $(TEST) -race ./gintimeout
+
+# This comes last, when the other parts mostly wait for their servers and leave a core idle.
+test-codecs: $(filter test-servers,$(MAKECMDGOALS))
 	@for codec in go_json sonic jsoniter; do \
 		go -C tests/newest $(TEST) -tags=nomsgpack,$$codec -run '^Fuzz' $(THROTTLE)/tests/frameworks || exit; \
 	done

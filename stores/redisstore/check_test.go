@@ -10,7 +10,9 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/core"
+	"github.com/throttle/throttle/internal/deadline"
 	"github.com/throttle/throttle/internal/testkit/testserver/process"
 	"github.com/throttle/throttle/internal/testkit/testserver/testredis"
 	"github.com/throttle/throttle/stores"
@@ -193,18 +196,32 @@ func TestURLInPlaceOfAnAddressShowsNoPassword(t *testing.T) {
 	}
 }
 
-// go-redis dials again until the call has timed out.
-func TestLastingFaultBehindATimeout(t *testing.T) {
+// go-redis dials again until the call has timed out. That falls within one of the store's own
+// dials here, which must not have forgotten the one before.
+func TestFailedDialIsNamedAsTheCauseOfATimeout(t *testing.T) {
 	t.Parallel()
-	store := redisstore.New(clientOf(t, redis.Options{
-		DialerRetries: 1000, DialerRetryTimeout: time.Millisecond,
-		Dialer: func(context.Context, string, string) (net.Conn, error) {
-			return nil, &tls.CertificateVerificationError{Err: errors.New("expired")}
-		},
-	}), redisstore.Options{})
-	err := store.ApplyWithin(t.Context(), short/4, []stores.Op{charge(newID(), hundred)})
-	assert.ErrorIs(t, err, stores.ErrMisconfigured)
-	assert.ErrorIs(t, err, stores.ErrNotSent)
+	for cause, lasts := range map[error]bool{
+		&net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}: false,
+		&tls.CertificateVerificationError{Err: errors.New("expired")}:   true,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			client := redis.NewClient(&redis.Options{
+				Addr: "127.0.0.1:6379", DialerRetries: 1000, DialerRetryTimeout: 10 * time.Millisecond,
+				Dialer: func(context.Context, string, string) (net.Conn, error) {
+					time.Sleep(1500 * time.Millisecond)
+					return nil, cause
+				},
+			})
+			store := redisstore.New(client, redisstore.Options{})
+			err := store.ApplyWithin(t.Context(), short, []stores.Op{charge(newID(), hundred)})
+			assert.ErrorIs(t, err, cause)
+			assert.ErrorIs(t, err, deadline.ErrExceeded)
+			assert.ErrorIs(t, err, stores.ErrNotSent)
+			assert.Equal(t, lasts, errors.Is(err, stores.ErrMisconfigured))
+			client.Close()
+			time.Sleep(time.Hour) // for the client's goroutines to end
+		})
+	}
 }
 
 func TestCheckNamesWhatTheServerLacks(t *testing.T) {

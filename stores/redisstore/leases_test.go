@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"regexp"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,11 +48,24 @@ func TestSlotsSurviveAMoveInACluster(t *testing.T) {
 
 	var held []stores.Op
 	var lastTag int64
+	// Calls are made at once, and so share a few trips. One by one, they could outlast a lease.
+	atOnce := func(ops []stores.Op) {
+		var calls sync.WaitGroup
+		for i := range ops {
+			calls.Go(func() { assert.NoError(t, store.Apply(t.Context(), ops[i:i+1])) }) // it would start an outage
+		}
+		calls.Wait()
+	}
 	ask := func(tries int) {
-		for range tries {
+		ops := make([]stores.Op, tries)
+		for i := range ops {
 			lastTag++
-			op := stores.Op{ID: id, Limit: stores.Concurrent(200), Cost: 1, Tag: lastTag}
-			if apply(t, store, op).Allowed { // any error would start an outage
+			ops[i] = stores.Op{ID: id, Limit: stores.Concurrent(200), Cost: 1, Tag: lastTag}
+		}
+		atOnce(ops)
+		for _, op := range ops {
+			if op.Result.Allowed {
+				op.Result = stores.Result{}
 				held = append(held, op)
 			}
 		}
@@ -84,9 +98,10 @@ func TestSlotsSurviveAMoveInACluster(t *testing.T) {
 	replaceNewest()
 	ask(10)
 	assert.Len(t, held, 200)
-	for _, lease := range held {
-		apply(t, store, releaseOf(lease))
+	for i := range held {
+		held[i] = releaseOf(held[i])
 	}
+	atOnce(held)
 	assert.EqualValues(t, 200, peek(t, store, id, stores.Concurrent(200)))
 	assert.Contains(t, from.Do("INFO", "errorstats"), "errorstat_ASK")
 }

@@ -42,8 +42,17 @@ type pool struct {
 	lastPong atomic.Pointer[time.Time]
 
 	dials       rate.Sometimes
-	dialFailure atomic.Pointer[error]
+	dialFailure atomic.Pointer[dialFailure]
 }
+
+type dialFailure struct {
+	err error
+	at  time.Time
+}
+
+// failureHolds outlasts the time between two dials, so that a cause is known all through
+// an outage, and isn't taken for that of a later one.
+const failureHolds = 5 * time.Second
 
 func newPool(client redis.UniversalClient, options *redis.Options, timeout time.Duration) *pool {
 	return &pool{client: client, options: options, timeout: timeout, dials: rate.Sometimes{Interval: time.Second}}
@@ -54,10 +63,7 @@ func newPool(client redis.UniversalClient, options *redis.Options, timeout time.
 func (p *pool) usedUp() bool {
 	stats := p.client.PoolStats()
 	if stats.TotalConns == 0 {
-		p.dials.Do(func() {
-			p.dialFailure.Store(nil)
-			go p.dial()
-		})
+		p.dials.Do(func() { go p.dial() })
 	}
 	if int(stats.TotalConns)-int(stats.IdleConns) < poolSize(p.client) {
 		return false
@@ -80,19 +86,22 @@ func (p *pool) dial() {
 	conn, err := p.options.Dialer(ctx, p.options.Network, p.options.Addr)
 	if err == nil {
 		conn.Close()
-	} else if ctx.Err() == nil {
-		p.dialFailure.Store(&err)
 	}
+	if err == nil || errors.Is(err, context.DeadlineExceeded) {
+		p.dialFailure.Store(nil)
+		return
+	}
+	p.dialFailure.Store(&dialFailure{err, time.Now()})
 }
 
 // explain puts the cause before a timeout that came for want of a connection.
 func (p *pool) explain(err error) error {
 	failure := p.dialFailure.Load()
 	timedOutUnsent := errors.Is(err, deadline.ErrExceeded) && errors.Is(err, stores.ErrNotSent)
-	if failure == nil || !timedOutUnsent || p.client.PoolStats().TotalConns > 0 {
+	if failure == nil || time.Since(failure.at) > failureHolds || !timedOutUnsent || p.client.PoolStats().TotalConns > 0 {
 		return err
 	}
-	return fmt.Errorf("%w, so %w", queue.Explain(*failure, true), err)
+	return fmt.Errorf("%w, so %w", queue.Explain(failure.err, true), err)
 }
 
 // ping goes by a pipeline, for which go-redis keeps connections apart.
